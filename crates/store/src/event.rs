@@ -1,0 +1,165 @@
+//! An event as read.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use crate::frame::{Frame, Text, flag};
+use crate::{Position, Revision, envelope, names};
+
+/// A stored event.
+///
+/// It is a view of the page that it was read in, so it is cheap to clone, and keeps that page in memory.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Event {
+    frame: Bytes,
+    pub(crate) target: Option<Box<Event>>,
+}
+
+impl Event {
+    pub(crate) fn new(frame: Bytes) -> Self {
+        Self { frame, target: None }
+    }
+
+    #[inline]
+    pub(crate) fn frame(&self) -> Frame<'_> {
+        Frame(&self.frame)
+    }
+
+    /// The stream that holds it.
+    #[inline]
+    pub fn stream(&self) -> &str {
+        self.frame().text(Text::Stream)
+    }
+
+    /// Whether its stream's name starts with `$`.
+    #[inline]
+    pub fn is_system(&self) -> bool {
+        self.frame().text_bytes(Text::Stream).starts_with(b"$")
+    }
+
+    /// Its place in its stream.
+    #[inline]
+    pub fn revision(&self) -> Revision {
+        self.frame().revision()
+    }
+
+    /// Its place in the log.
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.frame().position()
+    }
+
+    /// The id that its writer gave, or a random one.
+    #[inline]
+    pub fn id(&self) -> Uuid {
+        self.frame().id()
+    }
+
+    /// What kind of thing happened.
+    #[inline]
+    pub fn event_type(&self) -> &str {
+        self.frame().text(Text::Type)
+    }
+
+    /// When it happened: the time that its writer gave, or else [`recorded`](Self::recorded).
+    #[inline]
+    pub fn time(&self) -> Timestamp {
+        self.frame().time()
+    }
+
+    /// When it was stored, by the store's clock. This never decreases along the log.
+    #[inline]
+    pub fn recorded(&self) -> Timestamp {
+        self.frame().recorded()
+    }
+
+    /// Its data, byte for byte as given.
+    #[inline]
+    pub fn data(&self) -> &[u8] {
+        self.frame().data()
+    }
+
+    /// Its metadata, byte for byte as given. Empty if there is none.
+    #[inline]
+    pub fn metadata(&self) -> &[u8] {
+        self.frame().metadata()
+    }
+
+    /// Whether its writer called the data JSON, rightly or not.
+    #[inline]
+    pub fn is_declared_json(&self) -> bool {
+        self.frame().has(flag::DECLARED_JSON)
+    }
+
+    /// Whether the data was declared as JSON and is valid JSON.
+    #[inline]
+    pub fn has_json_data(&self) -> bool {
+        self.frame().has(flag::JSON_DATA)
+    }
+
+    /// Whether the metadata is valid JSON.
+    #[inline]
+    pub fn has_json_metadata(&self) -> bool {
+        self.frame().has(flag::JSON_METADATA)
+    }
+
+    /// Its tags, in the order given.
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        self.frame().tags()
+    }
+
+    /// The id of the business transaction that it is part of.
+    #[inline]
+    pub fn correlation(&self) -> Option<&str> {
+        Some(self.frame().text(Text::Correlation)).filter(|id| !id.is_empty())
+    }
+
+    /// The id of what caused it.
+    #[inline]
+    pub fn causation(&self) -> Option<&str> {
+        Some(self.frame().text(Text::Causation)).filter(|id| !id.is_empty())
+    }
+
+    /// Its metadata with `$time`, `$tags`, `$correlationId` and `$causationId` added where the event has
+    /// them, for readers that have no other place for these. Metadata that is no JSON object is unchanged.
+    pub fn metadata_with_envelope(&self) -> Cow<'_, [u8]> {
+        envelope::merge(self)
+    }
+
+    /// The stream and revision that it points to, if it is a well-formed link.
+    pub fn link(&self) -> Option<(&str, Revision)> {
+        if self.frame().text_bytes(Text::Type) != names::LINK.as_bytes() {
+            return None;
+        }
+        let (revision, stream) = str::from_utf8(self.data()).ok()?.split_once('@')?;
+        Some((stream, Revision(revision.parse().ok()?)))
+    }
+
+    /// The event that this link points to, if links were resolved and that event can still be read.
+    #[inline]
+    pub fn target(&self) -> Option<&Event> {
+        self.target.as_deref()
+    }
+
+    /// Its [`target`](Self::target) if it has one, or else itself.
+    #[inline]
+    pub fn resolved(&self) -> &Event {
+        self.target().unwrap_or(self)
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("stream", &self.stream())
+            .field("revision", &self.revision().0)
+            .field("position", &self.position().0)
+            .field("type", &self.event_type())
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}

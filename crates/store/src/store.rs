@@ -1,0 +1,188 @@
+//! The handle that users hold.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::disk::{Disk, LocalDisk, MemoryDisk};
+use crate::index::Index;
+use crate::log::{self, Folder, Segments};
+use crate::read::StreamView;
+use crate::signals::Signals;
+use crate::task::Task;
+use crate::write::{Queue, Writer};
+use crate::{
+    Append, AppendError, Appended, Follower, OpenError, Options, Pending, Position, ReadError, ReadOptions,
+    Reader, Revision, Selector, Start, StorageError, StreamMetadata, StreamSelector, TornTail, names,
+};
+
+/// An open event store. Clones share it, and it closes when the last one is dropped.
+#[derive(Clone)]
+pub struct Store(Arc<Owner>);
+
+struct Owner {
+    id: Uuid,
+    shared: Arc<Shared>,
+    queue: Arc<Queue>,
+    torn_tail: Option<TornTail>,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    writer: Task<()>,
+    _lock: Option<fs::File>,
+}
+
+/// What the writer and the readers both use.
+pub(crate) struct Shared {
+    pub segments: Arc<Segments>,
+    pub index: Arc<Index>,
+    pub signals: Signals,
+    pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    closed: AtomicBool,
+}
+
+impl Shared {
+    pub fn head_for_reading(&self) -> Result<Position, ReadError> {
+        if self.closed.load(Ordering::Acquire) { Err(ReadError::Closed) } else { Ok(self.index.head()) }
+    }
+}
+
+impl Store {
+    /// Opens the store in `folder`, recovering from a crash if there was one, or makes a new one there.
+    /// No other process can open it until this one has closed it or ended.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, OpenError> {
+        Self::open_with(folder, Options::default())
+    }
+
+    /// Like [`open`](Self::open), with other sizes or another clock.
+    pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
+        let (disk, lock) = LocalDisk::lock(folder.as_ref())?;
+        Self::start(Arc::new(disk), Some(lock), options)
+    }
+
+    /// A new store that lives in memory, for tests. It runs the same code as one on disk.
+    pub fn in_memory() -> Result<Self, OpenError> {
+        Self::open_on(MemoryDisk::default(), Options::default())
+    }
+
+    /// Opens or makes a store on any [`Disk`]. The caller sees to it that no other store uses that disk.
+    pub fn open_on(disk: impl Disk, options: Options) -> Result<Self, OpenError> {
+        Self::start(Arc::new(disk), None, options)
+    }
+
+    fn start(disk: Arc<dyn Disk>, lock: Option<fs::File>, options: Options) -> Result<Self, OpenError> {
+        let found = log::find(Folder(disk.clone()), &options)?;
+        let identity = found.identity();
+        let index = Arc::new(Index::open(disk.index_folder(), identity, &options)?);
+        let (journal, segments, torn_tail) = found.recover(index.head(), &options)?;
+
+        let (signals, clock, closed) = (Signals::new(), options.clock.clone(), AtomicBool::new(false));
+        let shared = Arc::new(Shared { segments, index, signals, clock, closed });
+        let (queue, writer) = Queue::start(Writer::recover(shared.clone(), journal, &options)?)?;
+        let running = Mutex::new(Some(Running { writer, _lock: lock }));
+        Ok(Self(Arc::new(Owner { id: identity.store, shared, queue, torn_tail, running })))
+    }
+
+    /// The id that the store got when it was made.
+    pub fn id(&self) -> Uuid {
+        self.0.id
+    }
+
+    /// The position of the last event.
+    pub fn head(&self) -> Position {
+        self.0.shared.index.head()
+    }
+
+    /// What opening found of a write that a crash had interrupted.
+    pub fn torn_tail(&self) -> Option<&TornTail> {
+        self.0.torn_tail.as_ref()
+    }
+
+    /// The failure that has made the store refuse writes until it is reopened, if any. Reads still work.
+    pub fn halted(&self) -> Option<StorageError> {
+        self.0.queue.halted()
+    }
+
+    /// Appends, and blocks until the events are durable or refused. Concurrent appends share a sync.
+    ///
+    /// An append that is sent again with the same event ids and expectations is stored once, and gets the
+    /// first one's answer.
+    pub fn append(&self, append: Append) -> Result<Appended, AppendError> {
+        self.submit(append).wait()
+    }
+
+    /// Queues an append without blocking, for async callers and for those with many appends in flight.
+    /// Appends are decided in the order of these calls.
+    pub fn submit(&self, append: Append) -> Pending {
+        self.0.queue.submit(append)
+    }
+
+    /// Reads the events of the whole log that `selector` picks.
+    pub fn read(&self, selector: Selector, options: ReadOptions<Position>) -> Result<Reader, ReadError> {
+        Reader::of_log(&self.0.shared, Arc::new(selector), &options, None)
+    }
+
+    /// Reads one stream. A stream that has never had events, or is soft-deleted, is [`ReadError::NotFound`].
+    pub fn read_stream(
+        &self,
+        stream: impl Into<StreamSelector>,
+        options: ReadOptions<Revision>,
+    ) -> Result<Reader, ReadError> {
+        Reader::of_stream(&self.0.shared, stream.into(), &options)
+    }
+
+    /// Follows the events of the whole log that `selector` picks.
+    pub fn follow(&self, selector: Selector, start: Start<Position>) -> Result<Follower, ReadError> {
+        Follower::of_log(&self.0.shared, selector, start)
+    }
+
+    /// Follows one stream, which need not exist yet.
+    pub fn follow_stream(
+        &self,
+        stream: impl Into<StreamSelector>,
+        start: Start<Revision>,
+    ) -> Result<Follower, ReadError> {
+        Follower::of_stream(&self.0.shared, stream.into(), start)
+    }
+
+    /// A stream's metadata, if it was ever given any.
+    pub fn metadata(&self, stream: &str) -> Result<Option<StreamMetadata>, ReadError> {
+        names::check_stream(stream)?;
+        self.0.shared.head_for_reading()?;
+        let stream = StreamView::open(&self.0.shared, stream.to_owned())?;
+        stream.check_not_tombstoned()?;
+        Ok(stream.metadata.as_deref().cloned())
+    }
+
+    /// Commits the appends that are queued, saves the index, ends all reads and followers, and releases the
+    /// folder. Dropping the store does the same, but can only log an error. No error here loses an event.
+    pub fn close(&self) -> Result<(), StorageError> {
+        self.0.close()
+    }
+}
+
+impl Owner {
+    fn close(&self) -> Result<(), StorageError> {
+        let mut running = self.running.lock();
+        let Some(Running { writer, _lock }) = running.take() else { return Ok(()) };
+        self.queue.close();
+        let closed = writer.wait();
+        self.shared.closed.store(true, Ordering::Release);
+        self.shared.signals.ring_all();
+        closed
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!("the store did not close cleanly, and will recover when next opened: {error}");
+        }
+    }
+}

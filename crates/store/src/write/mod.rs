@@ -1,0 +1,15 @@
+//! Appending: describe it, queue it, decide it, commit it, apply it.
+
+mod append;
+mod decide;
+mod new_event;
+mod outcome;
+mod queue;
+mod writer;
+
+pub use append::{Append, Condition, Expected};
+pub use new_event::NewEvent;
+pub use outcome::{Appended, Conflict, StreamState, StreamWritten};
+pub use queue::Pending;
+pub(crate) use queue::Queue;
+pub(crate) use writer::Writer;
