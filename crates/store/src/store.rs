@@ -120,7 +120,17 @@ impl Store {
     /// Queues an append without blocking, for async callers and for those with many appends in flight.
     /// Appends are decided in the order of these calls.
     pub fn submit(&self, append: Append) -> Pending {
-        self.0.queue.submit(append)
+        let mut pending = None;
+        self.0.queue.submit([append], |own| pending = Some(own));
+        pending.expect("each append gets an answer")
+    }
+
+    /// Queues appends that are decided one by one but share a commit. So a failure of the store hits all
+    /// of them, and cannot let a later one overtake an earlier one.
+    pub fn submit_together(&self, appends: Vec<Append>) -> Vec<Pending> {
+        let mut pending = Vec::with_capacity(appends.len());
+        self.0.queue.submit(appends, |own| pending.push(own));
+        pending
     }
 
     /// Reads the events of the whole log that `selector` picks.

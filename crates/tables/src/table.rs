@@ -97,8 +97,20 @@ impl Table {
     /// given, each date has to be unambiguous by itself.
     pub fn time(&self, row: &Row, column: ColumnId) -> Result<Timestamp, BadRow> {
         let text = row.text(column).ok_or_else(|| row.reject(Some(column), "the time is missing"))?;
-        time::read(text, self.plans[column.0].date_order, &self.zone)
-            .map_err(|error| row.reject(Some(column), error.to_string()))
+        self.time_of(row, text, [column])
+    }
+
+    /// Reads text that was put together from `columns`, such as a date and a time of day, as a time.
+    pub fn time_of(
+        &self,
+        row: &Row,
+        text: &str,
+        columns: impl IntoIterator<Item = ColumnId>,
+    ) -> Result<Timestamp, BadRow> {
+        let mut columns = columns.into_iter().peekable();
+        let first = columns.peek().copied();
+        let date_order = columns.find_map(|column| self.plans[column.0].date_order);
+        time::read(text, date_order, &self.zone).map_err(|error| row.reject(first, error.to_string()))
     }
 
     fn fill(&self, row: &mut Row, record: &Record) -> Result<(), TableError> {

@@ -20,7 +20,11 @@ impl Postings {
             cursors.collect::<Result<_, _>>().map(Union)
         };
         let mut unions = vec![
-            union(&[(Kind::Stream, &selector.streams), (Kind::Category, &selector.categories)])?,
+            union(&[
+                (Kind::Stream, &selector.streams),
+                (Kind::Category, &selector.categories),
+                (Kind::Tombstones, &selector.categories),
+            ])?,
             union(&[(Kind::Type, &selector.types)])?,
             union(&[(Kind::Correlation, selector.correlation.as_slice())])?,
         ];

@@ -100,6 +100,7 @@ impl Stage {
         let deletes = if frame.revision() == Revision::DELETED {
             self.change(stream)?.tombstoned = true;
             self.index.hiding.insert(stream);
+            names::category_of(name).map_or(Ok(()), |category| self.add(Kind::Tombstones, category))?;
             true
         } else if let Some(described) = names::described_by(name) {
             self.set_metadata(described, frame.data())?

@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     Correlation = 5,
     /// The first event of each stream in a category, or under the empty name, of every user stream.
     Streams = 6,
+    /// A category's tombstones, which its selectors pick and its built-in stream leaves out.
+    Tombstones = 7,
 }
 
 pub(crate) struct Hasher(u64, u64);

@@ -126,6 +126,11 @@ impl Follower {
         self.next.checked_sub(1)
     }
 
+    /// Whether its last batch reached the head.
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
     /// Waits for the next batch. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Batch, ReadError> {
         loop {

@@ -31,13 +31,20 @@ pub(crate) struct Queue {
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<(Append, oneshot::Sender<Answer>)>,
+    waiting: VecDeque<Job>,
     bytes: usize,
     turn: Turn,
     /// The last group was a single append, and took little time.
     quiet: bool,
     closing: bool,
     halted: Option<StorageError>,
+}
+
+struct Job {
+    append: Append,
+    sender: oneshot::Sender<Answer>,
+    /// The group may not end with this job.
+    needs_next: bool,
 }
 
 /// Who is committing.
@@ -69,19 +76,29 @@ impl Queue {
         }
     }
 
-    pub fn submit(self: &Arc<Self>, append: Append) -> Pending {
-        let (sender, receiver) = oneshot::async_channel();
+    /// Queues `appends` for one and the same group, and gives `each` their answers-to-be.
+    pub fn submit(
+        self: &Arc<Self>,
+        appends: impl AsRef<[Append]> + IntoIterator<Item = Append>,
+        mut each: impl FnMut(Pending),
+    ) {
+        let (count, bytes) =
+            (appends.as_ref().len(), appends.as_ref().iter().map(Append::size).sum::<usize>());
         let mut state = self.state.lock();
-        if state.closing {
-            sender.send(Err(AppendError::Closed)).ok();
-        } else if state.bytes + append.size() > limits::QUEUED_BYTES {
-            sender.send(Err(AppendError::Busy)).ok();
-        } else {
-            state.bytes += append.size();
-            state.waiting.push_back((append, sender));
+        let busy = state.bytes + bytes > limits::QUEUED_BYTES;
+        let refusal = state.closing.then_some(AppendError::Closed).or(busy.then_some(AppendError::Busy));
+        for (i, append) in appends.into_iter().enumerate() {
+            let (sender, answer) = oneshot::async_channel();
+            match &refusal {
+                Some(refusal) => drop(sender.send(Err(refusal.clone()))),
+                None => {
+                    state.bytes += append.size();
+                    state.waiting.push_back(Job { append, sender, needs_next: i + 1 < count });
+                }
+            }
+            // Whoever is committing now will find the append.
+            each(Pending { unstarted: (state.turn == Turn::Nobody).then(|| self.clone()), answer });
         }
-        // Whoever is committing now will find the append.
-        Pending { unstarted: (state.turn == Turn::Nobody).then(|| self.clone()), answer: receiver }
     }
 
     pub fn halted(&self) -> Option<StorageError> {
@@ -136,12 +153,13 @@ impl Queue {
         let capacity = state.waiting.len();
         let (mut appends, mut senders, mut bytes) =
             (Vec::with_capacity(capacity), Vec::with_capacity(capacity), 0);
-        while bytes < GROUP_BYTES
-            && let Some((append, sender)) = state.waiting.pop_front()
-        {
+        while let Some(Job { append, sender, needs_next }) = state.waiting.pop_front() {
             bytes += append.size();
             appends.push(append);
             senders.push(sender);
+            if bytes >= GROUP_BYTES && !needs_next {
+                break;
+            }
         }
         state.bytes -= bytes;
 

@@ -1,0 +1,250 @@
+//! Request bodies: their limits, and the JSON shapes that several routes share.
+//!
+//! An unknown key is refused, because a misspelt `expected` would otherwise switch a check off.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use annals_store::{Expected, NewEvent, Revision, Timestamp, Uuid};
+use axum::body::Body;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::{self, IgnoredAny, SeqAccess, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use crate::Problem;
+use crate::query::parse_time;
+
+/// Bytes in a request's body.
+pub const BODY_BYTES: usize = 64 << 20;
+/// Items in any list of a request's body, and lines in an import.
+pub const BODY_ITEMS: usize = 100_000;
+/// A larger body is parsed away from the threads that serve requests.
+const QUICK_BYTES: usize = 256 << 10;
+
+/// Reads the whole body and gives it to `parse`.
+pub async fn parse<T: Send + 'static>(
+    body: Body,
+    parse: impl FnOnce(&str) -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    let too_large = || {
+        let detail = format!("the request's body is larger than the limit of {BODY_BYTES} bytes; split it");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+    };
+    if axum::body::HttpBody::size_hint(&body).lower() > BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let bytes: Bytes = match Limited::new(body, BODY_BYTES).collect().await {
+        Ok(collected) => collected.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
+        Err(error) => {
+            return Err(Problem::bad_request(format!("the request's body did not arrive whole: {error}")));
+        }
+    };
+    let is_quick = bytes.len() <= QUICK_BYTES;
+    let parse = move || {
+        let text = str::from_utf8(&bytes)
+            .map_err(|error| Problem::bad_request(format!("the body is not UTF-8: {error}")))?;
+        parse(text.trim_start_matches('\u{feff}'))
+    };
+    if is_quick { parse() } else { tokio::task::spawn_blocking(parse).await.expect("parsing does not panic") }
+}
+
+pub fn from_json<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
+    serde_json::from_str(text)
+        .map_err(|error| Problem::bad_request(format!("the JSON is not valid: {error}")))
+}
+
+/// A string that is borrowed from the body where it has no escapes.
+#[derive(Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+/// A list that is refused as soon as it passes [`BODY_ITEMS`].
+pub struct List<T>(pub Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Items<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+            type Value = List<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a list")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<List<T>, A::Error> {
+                let mut list = Vec::new();
+                while let Some(item) = items.next_element()? {
+                    if list.len() == BODY_ITEMS {
+                        return Err(de::Error::custom(format!(
+                            "a list has more than the limit of {BODY_ITEMS} items"
+                        )));
+                    }
+                    list.push(item);
+                }
+                Ok(List(list))
+            }
+        }
+
+        deserializer.deserialize_seq(Items(PhantomData))
+    }
+}
+
+/// A revision, or "none", "exists" or "any"; for a stream that is only checked, also "deleted" or "tombstoned".
+#[derive(Clone, Copy, Default, ToSchema)]
+#[schema(value_type = serde_json::Value, example = "none")]
+pub struct Expectation(pub Expected);
+
+impl Expectation {
+    pub const CHOICES: &str = r#"a revision, "none", "exists" or "any""#;
+
+    pub fn named(name: &str) -> Option<Self> {
+        Some(Self(match name {
+            "none" => Expected::NoStream,
+            "exists" => Expected::Exists,
+            "any" => Expected::Any,
+            "deleted" => Expected::SoftDeleted,
+            "tombstoned" => Expected::Tombstoned,
+            number => Expected::Revision(Revision(number.parse().ok()?)),
+        }))
+    }
+}
+
+impl<'de> Deserialize<'de> for Expectation {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl Visitor<'_> for Expectation {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::CHOICES)
+    }
+
+    fn visit_u64<E: de::Error>(self, revision: u64) -> Result<Self, E> {
+        Ok(Self(Expected::Revision(Revision(revision))))
+    }
+
+    fn visit_str<E: de::Error>(self, name: &str) -> Result<Self, E> {
+        Self::named(name).ok_or_else(|| E::invalid_value(Unexpected::Str(name), &self))
+    }
+}
+
+/// An event to append. It needs only `type`. An event as read is accepted too.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = NewEvent)]
+pub struct EventIn<'a> {
+    /// Required where the path names no stream.
+    #[serde(borrow)]
+    #[schema(value_type = Option<String>)]
+    pub stream: Option<Text<'a>>,
+    #[serde(borrow, rename = "type")]
+    #[schema(value_type = String)]
+    event_type: Text<'a>,
+    /// A UUID, by which a retry is known. Random if left out.
+    #[schema(value_type = Option<String>, format = "uuid")]
+    pub id: Option<Uuid>,
+    /// Any JSON. `{}` if left out.
+    #[serde(borrow, default, deserialize_with = "present")]
+    #[schema(value_type = Option<serde_json::Value>)]
+    data: Option<&'a RawValue>,
+    /// Data that is not JSON.
+    #[serde(borrow)]
+    #[schema(value_type = Option<String>)]
+    data_base64: Option<Text<'a>>,
+    #[serde(borrow)]
+    #[schema(value_type = Option<serde_json::Value>)]
+    metadata: Option<&'a RawValue>,
+    #[serde(borrow)]
+    #[schema(value_type = Option<String>)]
+    metadata_base64: Option<Text<'a>>,
+    /// When it happened, in RFC 3339.
+    #[serde(borrow)]
+    #[schema(value_type = Option<String>, format = "date-time")]
+    time: Option<Text<'a>>,
+    #[serde(borrow)]
+    #[schema(value_type = Option<Vec<String>>)]
+    tags: Option<List<Text<'a>>>,
+    #[serde(borrow)]
+    #[schema(value_type = Option<String>)]
+    correlation: Option<Text<'a>>,
+    #[serde(borrow)]
+    #[schema(value_type = Option<String>)]
+    causation: Option<Text<'a>>,
+    /// The revision that it had where it was read. It does not set the new one.
+    pub revision: Option<u64>,
+    #[serde(rename = "position")]
+    #[schema(value_type = Option<u64>, read_only)]
+    _position: Option<IgnoredAny>,
+    #[serde(rename = "recorded")]
+    #[schema(value_type = Option<String>, read_only)]
+    _recorded: Option<IgnoredAny>,
+    #[serde(rename = "link")]
+    #[schema(value_type = Option<Object>, read_only)]
+    _link: Option<IgnoredAny>,
+}
+
+/// Keeps `null` apart from a missing key.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+impl EventIn<'_> {
+    pub fn own_stream(&self) -> Result<&str, Problem> {
+        self.stream
+            .as_ref()
+            .map(|stream| &*stream.0)
+            .ok_or_else(|| Problem::bad_request("it has no `stream`"))
+    }
+
+    pub fn to_new_event(&self) -> Result<NewEvent<'_>, Problem> {
+        let mut event = NewEvent::new(&*self.event_type.0);
+        event = match (self.data, decode("data", self.data, &self.data_base64)?) {
+            (_, Some(bytes)) => event.bytes(bytes),
+            (Some(json), None) => event.raw_json(json),
+            (None, None) => event.json("{}"),
+        };
+        event = match (self.metadata, decode("metadata", self.metadata, &self.metadata_base64)?) {
+            (_, Some(bytes)) => event.metadata(bytes),
+            (json, None) => event.metadata(json.map_or("", RawValue::get).as_bytes()),
+        };
+        if let Some(id) = self.id {
+            event = event.id(id);
+        }
+        if let Some(time) = &self.time {
+            let time: Timestamp = parse_time("time", &time.0)?;
+            event = event.time(time);
+        }
+        if let Some(id) = &self.correlation {
+            event = event.correlation(&*id.0);
+        }
+        if let Some(id) = &self.causation {
+            event = event.causation(&*id.0);
+        }
+        Ok(self.tags.iter().flat_map(|tags| &tags.0).fold(event, |event, tag| event.tag(&*tag.0)))
+    }
+}
+
+fn decode(key: &str, json: Option<&RawValue>, base64: &Option<Text<'_>>) -> Result<Option<Vec<u8>>, Problem> {
+    let Some(base64) = base64 else { return Ok(None) };
+    if json.is_some_and(|json| json.get() != "null") {
+        return Err(Problem::bad_request(format!("it has both `{key}` and `{key}_base64`; keep one")));
+    }
+    let bytes = BASE64_STANDARD.decode(&*base64.0);
+    bytes.map(Some).map_err(|error| Problem::bad_request(format!("`{key}_base64` is not base64: {error}")))
+}

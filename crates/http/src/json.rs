@@ -1,0 +1,166 @@
+//! Events as JSON. Data and metadata are copied through as they were stored, so numbers keep their digits.
+
+use annals_store::{Event, Timestamp};
+use axum::body::Body;
+use axum::response::Response;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderValue, header};
+use jiff::fmt::temporal::DateTimePrinter;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub const JSON: &str = "application/json";
+pub const JSON_LINES: &str = "application/x-ndjson";
+
+/// An event as read.
+#[derive(ToSchema)]
+#[schema(as = Event)]
+#[expect(dead_code, reason = "only the OpenAPI document is made from it")]
+pub struct EventOut {
+    stream: String,
+    revision: u64,
+    position: u64,
+    #[schema(format = "uuid")]
+    id: String,
+    r#type: String,
+    /// When it happened: as its writer said, or else `recorded`.
+    #[schema(format = "date-time")]
+    time: String,
+    /// When it was stored, by the server's clock.
+    #[schema(format = "date-time")]
+    recorded: String,
+    data: Option<serde_json::Value>,
+    /// In place of `data`, if that is not JSON.
+    data_base64: Option<String>,
+    metadata: Option<serde_json::Value>,
+    metadata_base64: Option<String>,
+    tags: Option<Vec<String>>,
+    correlation: Option<String>,
+    causation: Option<String>,
+    /// The `stream`, `revision` and `position` of the link that led to this event.
+    #[schema(value_type = Option<Object>)]
+    link: Option<()>,
+}
+
+pub fn response(value: &impl Serialize) -> Response {
+    let mut json = serde_json::to_vec(value).expect("answers are plain data");
+    json.push(b'\n');
+    typed(JSON, json.into())
+}
+
+pub fn typed(content_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// Writes events, each as one line without its end.
+#[derive(Default)]
+pub struct Writer {
+    /// The last `recorded` and its text. Events of one commit share it.
+    recorded: Option<Timestamp>,
+    recorded_text: Vec<u8>,
+}
+
+impl Writer {
+    /// About how many bytes `events` will take.
+    pub fn size_of(events: &[Event]) -> usize {
+        events
+            .iter()
+            .map(|event| 256 + event.resolved().data().len() + event.resolved().metadata().len())
+            .sum()
+    }
+
+    pub fn write(&mut self, read: &Event, out: &mut Vec<u8>) {
+        let event = read.resolved();
+        let (time, recorded) = (event.time(), event.recorded());
+        if self.recorded.replace(recorded) != Some(recorded) {
+            self.recorded_text.clear();
+            write_time(recorded, &mut self.recorded_text);
+        }
+
+        write_place(event, out);
+        out.extend_from_slice(br#","id":""#);
+        out.extend_from_slice(event.id().hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+        out.extend_from_slice(br#"","type":"#);
+        write_text(event.event_type(), out);
+        out.extend_from_slice(br#","time":""#);
+        if time == recorded {
+            out.extend_from_slice(&self.recorded_text)
+        } else {
+            write_time(time, out)
+        }
+        out.extend_from_slice(br#"","recorded":""#);
+        out.extend_from_slice(&self.recorded_text);
+        out.extend_from_slice(br#"","data"#);
+        write_payload(event.data(), event.has_json_data(), out);
+        if !event.metadata().is_empty() {
+            out.extend_from_slice(br#","metadata"#);
+            write_payload(event.metadata(), event.has_json_metadata(), out);
+        }
+        for (i, tag) in event.tags().enumerate() {
+            if i == 0 {
+                out.extend_from_slice(br#","tags":["#);
+            } else {
+                out.pop();
+                out.push(b',');
+            }
+            write_text(tag, out);
+            out.push(b']');
+        }
+        for (key, id) in
+            [(r#","correlation":"#, event.correlation()), (r#","causation":"#, event.causation())]
+        {
+            if let Some(id) = id {
+                out.extend_from_slice(key.as_bytes());
+                write_text(id, out);
+            }
+        }
+        if read.target().is_some() {
+            out.extend_from_slice(br#","link":"#);
+            write_place(read, out);
+            out.push(b'}');
+        }
+        out.push(b'}');
+    }
+}
+
+/// Opens an object with the event's stream, revision and position.
+fn write_place(event: &Event, out: &mut Vec<u8>) {
+    out.extend_from_slice(br#"{"stream":"#);
+    write_text(event.stream(), out);
+    out.extend_from_slice(br#","revision":"#);
+    write_number(event.revision().0, out);
+    out.extend_from_slice(br#","position":"#);
+    write_number(event.position().0, out);
+}
+
+pub fn write_number(number: u64, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn write_text(text: &str, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, text).expect("a vector takes every write");
+}
+
+fn write_time(time: Timestamp, out: &mut Vec<u8>) {
+    const PRINTER: DateTimePrinter = DateTimePrinter::new();
+    PRINTER.print_timestamp(&time, out).expect("a vector takes every write");
+}
+
+/// Ends a key that has been begun, and writes its value.
+fn write_payload(bytes: &[u8], is_json: bool, out: &mut Vec<u8>) {
+    if !is_json {
+        out.extend_from_slice(br#"_base64":""#);
+        out.extend_from_slice(BASE64_STANDARD.encode(bytes).as_bytes());
+        out.push(b'"');
+        return;
+    }
+    out.extend_from_slice(br#"":"#);
+    let start = out.len();
+    out.extend_from_slice(bytes);
+    // In valid JSON a line break is only ever white space.
+    for at in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+        out[start + at] = b' ';
+    }
+}

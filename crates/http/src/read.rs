@@ -1,0 +1,156 @@
+//! The two routes that read: one stream, and the log by selector. Either becomes a subscription on request.
+
+use std::io;
+
+use annals_node::Node;
+use annals_store::{Position, ReadError, Reader, Revision, StreamSelector};
+use axum::body::Body;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use axum::response::Response;
+use futures_util::stream::{self, StreamExt};
+use http::{HeaderMap, HeaderName, Uri, header};
+
+use crate::json::{self, EventOut};
+use crate::query::{Read, ReadParameters, SelectorParameters, Source};
+use crate::{Problem, arrow, subscribe};
+
+const REVISION: HeaderName = HeaderName::from_static("annals-revision");
+const POSITION: HeaderName = HeaderName::from_static("annals-position");
+
+/// Read or follow a stream
+///
+/// With `Accept: text/event-stream` it is a subscription, which resumes from `Last-Event-ID`.
+#[utoipa::path(get, path = "/v1/streams/{stream}", operation_id = "read_stream",
+    params(("stream" = String, Path), ReadParameters),
+    responses(
+        (status = 200, description = "The events, one a line",
+            headers(("Annals-Revision" = u64, description = "The stream's last revision, whatever was asked for")),
+            content((EventOut = "application/x-ndjson"), ("text/event-stream"), ("application/vnd.apache.arrow.stream"))),
+        (status = 404, description = "The stream was never written, or is deleted", body = Problem),
+        (status = 410, description = "The stream has a tombstone", body = Problem),
+    ),
+)]
+pub async fn stream(
+    State(node): State<Node>,
+    stream: Result<Path<String>, PathRejection>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let read = Read::parse(&uri, Source::Stream, Revision)?;
+    let selector = StreamSelector { stream: stream?.0, types: read.selector.types.clone() };
+    if accepts(&headers, subscribe::EVENT_STREAM) {
+        let follower = node.follow_stream(selector, subscribe::start(&read, &headers, Revision)?)?;
+        return Ok(subscribe::respond(&node, follower, &read.options, Source::Stream));
+    }
+    check_finite(&read)?;
+    let reader = node.read_stream(selector, read.options)?;
+    let last = reader.last_revision().expect("a stream that can be read has had an event");
+    respond(reader, &headers, REVISION, last.0)
+}
+
+/// Read or follow the log
+///
+/// With `Accept: text/event-stream` it is a subscription, which resumes from `Last-Event-ID`.
+#[utoipa::path(get, path = "/v1/events", operation_id = "read", params(SelectorParameters, ReadParameters),
+    responses(
+        (status = 200, description = "The events, one a line",
+            headers(("Annals-Position" = u64, description = "The head that the read covers, for `fail_if.after`")),
+            content((EventOut = "application/x-ndjson"), ("text/event-stream"), ("application/vnd.apache.arrow.stream"))),
+    ),
+)]
+pub async fn log(State(node): State<Node>, uri: Uri, headers: HeaderMap) -> Result<Response, Problem> {
+    let read = Read::parse(&uri, Source::Log, Position)?;
+    if accepts(&headers, subscribe::EVENT_STREAM) {
+        let start = subscribe::start(&read, &headers, Position)?;
+        return Ok(subscribe::respond(&node, node.follow(read.selector, start)?, &read.options, Source::Log));
+    }
+    check_finite(&read)?;
+    let reader = node.read(read.selector, read.options)?;
+    let head = reader.head();
+    respond(reader, &headers, POSITION, head.0)
+}
+
+fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
+    headers
+        .get_all(header::ACCEPT)
+        .iter()
+        .any(|value| value.to_str().is_ok_and(|value| value.contains(media_type)))
+}
+
+fn check_finite<N>(read: &Read<N>) -> Result<(), Problem> {
+    let detail = "`after=end` is for subscriptions; send `Accept: text/event-stream`";
+    if read.after_end { Err(Problem::bad_request(detail)) } else { Ok(()) }
+}
+
+fn respond(
+    reader: Reader,
+    headers: &HeaderMap,
+    head_name: HeaderName,
+    head: u64,
+) -> Result<Response, Problem> {
+    let (content_type, format) = match accepts(headers, arrow::ARROW) {
+        true => (arrow::ARROW, Format::Arrow(Box::new(arrow::Writer::new()))),
+        false => (json::JSON_LINES, Format::Lines(json::Writer::default())),
+    };
+    let mut pages = Pages { reader, format };
+    // Most reads are one page. They get a length, and a failure gets a status.
+    let first = pages.next()?;
+    let body = if pages.reader.is_done() { Body::from(first) } else { pages.into_body(first) };
+    let mut response = json::typed(content_type, body);
+    response.headers_mut().insert(head_name, head.into());
+    Ok(response)
+}
+
+struct Pages {
+    reader: Reader,
+    format: Format,
+}
+
+enum Format {
+    Lines(json::Writer),
+    Arrow(Box<arrow::Writer>),
+}
+
+impl Pages {
+    fn next(&mut self) -> Result<Vec<u8>, ReadError> {
+        let events = self.reader.next_page()?.unwrap_or_default();
+        Ok(match &mut self.format {
+            Format::Arrow(writer) => writer.write(&events, self.reader.is_done()),
+            Format::Lines(writer) => {
+                let mut lines = Vec::with_capacity(json::Writer::size_of(&events));
+                for event in &events {
+                    writer.write(event, &mut lines);
+                    lines.push(b'\n');
+                }
+                lines
+            }
+        })
+    }
+
+    /// A failure from here on cuts the response short, so that no client takes it for whole. JSON Lines
+    /// first get a last line that says why.
+    fn into_body(self, first: Vec<u8>) -> Body {
+        let rest = stream::unfold(Some(Ok(self)), |state| async {
+            let state = state?;
+            // Gives other requests a turn, and lets what has been written go out.
+            tokio::task::yield_now().await;
+            let mut pages: Self = match state {
+                Ok(pages) => pages,
+                Err(error) => return Some((Err(error), None)),
+            };
+            Some(match pages.next() {
+                Ok(page) => (Ok(page), (!pages.reader.is_done()).then_some(Ok(pages))),
+                Err(error) => {
+                    let problem = Problem::from(error);
+                    let line = match pages.format {
+                        Format::Lines(_) => format!("{{\"error\":{}}}\n", problem.to_json()).into_bytes(),
+                        Format::Arrow(_) => Vec::new(),
+                    };
+                    (Ok(line), Some(Err(io::Error::other(problem.detail))))
+                }
+            })
+        });
+        Body::from_stream(stream::iter([Ok(first)]).chain(rest))
+    }
+}

@@ -1,0 +1,69 @@
+//! What a client asks before it starts work: where the leader is, and which methods there are.
+
+use std::net::SocketAddr;
+
+use annals_store::{Timestamp, Uuid};
+use prost::Message;
+use prost_types::FileDescriptorSet;
+use tonic::{Request, Response, Status};
+
+use crate::proto::client::{Id, id};
+use crate::proto::features::server_features_server::ServerFeatures;
+use crate::proto::features::{Method, Methods};
+use crate::proto::gossip::gossip_server::Gossip;
+use crate::proto::gossip::{Address, Cluster, Member, Role};
+use crate::{proto, wire};
+
+/// The KurrentDB release whose behaviour is matched. Clients switch features on by it.
+const PROTOCOL_VERSION: &str = "26.1.0";
+
+#[derive(Clone, Copy)]
+pub struct Discovery {
+    pub id: Uuid,
+    pub address: SocketAddr,
+}
+
+#[tonic::async_trait]
+impl Gossip for Discovery {
+    async fn read(&self, _: Request<()>) -> Result<Response<Cluster>, Status> {
+        // Clients join host and port with a colon.
+        let host = match self.address {
+            SocketAddr::V4(address) => address.ip().to_string(),
+            SocketAddr::V6(address) => format!("[{}]", address.ip()),
+        };
+        let member = Member {
+            id: Some(Id { form: Some(id::Form::Halves(self.id.into())) }),
+            time: wire::ticks(Timestamp::now()),
+            role: Role::Leader.into(),
+            is_alive: true,
+            address: Some(Address { host, port: self.address.port().into() }),
+        };
+        Ok(Response::new(Cluster { members: vec![member] }))
+    }
+}
+
+#[tonic::async_trait]
+impl ServerFeatures for Discovery {
+    /// Lists whatever `proto/` declares, which is exactly what is served.
+    async fn get_supported_methods(&self, _: Request<()>) -> Result<Response<Methods>, Status> {
+        let files = FileDescriptorSet::decode(proto::DESCRIPTORS).expect("the build encoded them").file;
+        let mut methods = Vec::new();
+        for (file, service) in
+            files.iter().flat_map(|file| file.service.iter().map(move |service| (file, service)))
+        {
+            for method in &service.method {
+                let features: &[&str] = match (service.name(), method.name()) {
+                    ("Streams", "Read") => &["position", "events"],
+                    ("Streams", "BatchAppend") => &["deadline_duration"],
+                    _ => &[],
+                };
+                methods.push(Method {
+                    name: method.name().to_lowercase(),
+                    service: format!("{}.{}", file.package(), service.name()).to_lowercase(),
+                    features: features.iter().map(|feature| feature.to_string()).collect(),
+                });
+            }
+        }
+        Ok(Response::new(Methods { methods, server_version: PROTOCOL_VERSION.to_owned() }))
+    }
+}
