@@ -1,8 +1,7 @@
 //! What a client asks before it starts work: where the leader is, and which methods there are.
 
-use std::net::SocketAddr;
-
 use annals_store::{Timestamp, Uuid};
+use http::uri::Authority;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use tonic::{Request, Response, Status};
@@ -17,26 +16,26 @@ use crate::{proto, wire};
 /// The KurrentDB release whose behaviour is matched. Clients switch features on by it.
 const PROTOCOL_VERSION: &str = "26.1.0";
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Discovery {
     pub id: Uuid,
-    pub address: SocketAddr,
+    pub address: Authority,
 }
 
 #[tonic::async_trait]
 impl Gossip for Discovery {
-    async fn read(&self, _: Request<()>) -> Result<Response<Cluster>, Status> {
-        // Clients join host and port with a colon.
-        let host = match self.address {
-            SocketAddr::V4(address) => address.ip().to_string(),
-            SocketAddr::V6(address) => format!("[{}]", address.ip()),
-        };
+    async fn read(&self, request: Request<()>) -> Result<Response<Cluster>, Status> {
+        // The address that worked for this client also works through a forwarded port, where ours would not.
+        let dialled = request.extensions().get::<Authority>().filter(|dialled| dialled.port_u16().is_some());
+        let dialled = dialled.unwrap_or(&self.address);
+        let address =
+            Address { host: dialled.host().to_owned(), port: dialled.port_u16().unwrap_or_default().into() };
         let member = Member {
             id: Some(Id { form: Some(id::Form::Halves(self.id.into())) }),
             time: wire::ticks(Timestamp::now()),
             role: Role::Leader.into(),
             is_alive: true,
-            address: Some(Address { host, port: self.address.port().into() }),
+            address: Some(address),
         };
         Ok(Response::new(Cluster { members: vec![member] }))
     }

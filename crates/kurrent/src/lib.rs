@@ -40,15 +40,16 @@ pub struct Grpc {
 }
 
 impl Grpc {
-    /// `address` is where clients that discover the server are told to connect.
+    /// `address` is the one that the server listens on.
     pub fn new(node: Node, address: SocketAddr) -> Self {
+        let address = address.to_string().parse().expect("a socket address is an authority");
         let discovery = Discovery { id: node.id(), address };
         Self {
             streams: v1::streams_server::StreamsServer::new(streams::Streams(node.clone()))
                 .max_decoding_message_size(MESSAGE_BYTES),
             v2: v2_proto::streams_service_server::StreamsServiceServer::new(v2::Appends(node))
                 .max_decoding_message_size(V2_MESSAGE_BYTES),
-            gossip: gossip::gossip_server::GossipServer::new(discovery),
+            gossip: gossip::gossip_server::GossipServer::new(discovery.clone()),
             features: features::server_features_server::ServerFeaturesServer::new(discovery),
         }
     }
@@ -74,11 +75,16 @@ where
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: http::Request<B>) -> Self::Future {
+    fn call(&mut self, mut request: http::Request<B>) -> Self::Future {
         match request.uri().path().split('/').nth(1).unwrap_or_default() {
             v1::streams_server::SERVICE_NAME => self.streams.call(request),
             v2_proto::streams_service_server::SERVICE_NAME => self.v2.call(request),
-            gossip::gossip_server::SERVICE_NAME => self.gossip.call(request),
+            gossip::gossip_server::SERVICE_NAME => {
+                if let Some(dialled) = request.uri().authority().cloned() {
+                    request.extensions_mut().insert(dialled);
+                }
+                self.gossip.call(request)
+            }
             features::server_features_server::SERVICE_NAME => self.features.call(request),
             other => {
                 let response = Status::unimplemented(format!("Annals does not offer {other}")).into_http();

@@ -1,0 +1,204 @@
+//! Annals over HTTP/1.1, one connection per writer or reader, parsing all that it reads.
+
+use std::io::Write;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use arrow_array::cast::AsArray;
+use arrow_ipc::reader::StreamDecoder;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::{self, LocalBoxStream, StreamExt, TryStreamExt};
+use http::{HeaderValue, Method, Request, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::net::TcpStream;
+use uuid::Uuid;
+
+use super::{Check, Connection, Contender, Stream, size_on_disk, tally_of_one};
+use crate::data::{EVENT_BYTES, Loaded, Sample, Tally};
+
+#[derive(Clone)]
+pub struct Http {
+    pub port: u16,
+    pub folder: PathBuf,
+    /// Read the whole log as Arrow, and not as JSON Lines.
+    pub arrow: bool,
+}
+
+struct Open {
+    sender: SendRequest<Full<Bytes>>,
+    arrow: bool,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    data: &'a RawValue,
+}
+
+#[async_trait(?Send)]
+impl Contender for Http {
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let socket = TcpStream::connect(("127.0.0.1", self.port)).await?;
+        socket.set_nodelay(true)?;
+        let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+        tokio::task::spawn_local(connection);
+        Ok(Box::new(Open { sender, arrow: self.arrow }))
+    }
+
+    async fn disk_bytes(&self) -> Result<u64> {
+        size_on_disk(self.folder.clone())
+    }
+}
+
+impl Open {
+    async fn send(&mut self, path: String, accept: &'static str, body: Vec<u8>) -> Result<Incoming> {
+        let request = Request::builder()
+            .method(if body.is_empty() { Method::GET } else { Method::POST })
+            .uri(path)
+            .header(header::HOST, HeaderValue::from_static("localhost"))
+            .header(header::ACCEPT, HeaderValue::from_static(accept));
+        self.sender.ready().await?;
+        let response = self.sender.send_request(request.body(body.into())?).await?;
+        if !response.status().is_success() {
+            bail!("{:?}", response.into_body().collect().await?.to_bytes());
+        }
+        Ok(response.into_body())
+    }
+
+    async fn read_lines(&mut self, path: String) -> Result<Tally> {
+        let mut body = self.send(path, "application/x-ndjson", Vec::new()).await?;
+        let (mut tally, mut lines) = (Tally::default(), Lines::default());
+        while let Some(frame) = body.frame().await {
+            lines.feed(frame?.data_ref().context("a frame is not data")?, |line| {
+                let event: Event = serde_json::from_str(line)?;
+                tally.add(event.r#type, event.data.get().as_bytes());
+                Ok(())
+            })?;
+        }
+        Ok(tally)
+    }
+}
+
+/// Writes an event's keys, and the end of its object.
+fn write_event(sample: Sample, out: &mut Vec<u8>) {
+    let mut id = [0; 36];
+    let id: &str = Uuid::new_v4().hyphenated().encode_lower(&mut id);
+    for part in [r#""id":""#, id, r#"","type":""#, sample.event_type(), r#"","data":"#, sample.data(), "},"] {
+        out.extend_from_slice(part.as_bytes());
+    }
+}
+
+fn end_events(mut body: Vec<u8>) -> Vec<u8> {
+    body.pop();
+    body.extend_from_slice(b"]}");
+    body
+}
+
+#[async_trait(?Send)]
+impl Connection for Open {
+    async fn append(&mut self, stream: &mut Stream, samples: Range<u64>, check: Check) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Appended {
+            revision: u64,
+        }
+
+        let count = samples.end - samples.start;
+        let mut body = Vec::with_capacity(64 + count as usize * (EVENT_BYTES + 80));
+        match (check, stream.len.checked_sub(1)) {
+            (Check::Any, _) => write!(body, r#"{{"expected":"any","events":["#),
+            (_, None) => write!(body, r#"{{"expected":"none","events":["#),
+            (_, Some(last)) => write!(body, r#"{{"expected":{last},"events":["#),
+        }?;
+        for sample in samples {
+            body.push(b'{');
+            write_event(Sample(sample), &mut body);
+        }
+        let answer =
+            self.send(format!("/v1/streams/{}", stream.name), "application/json", end_events(body)).await?;
+        let appended: Appended = serde_json::from_slice(&answer.collect().await?.to_bytes())?;
+        stream.len += count;
+        ensure!(appended.revision == stream.len - 1, "the revision is wrong");
+        Ok(())
+    }
+
+    async fn read_stream(&mut self, stream: &str) -> Result<Tally> {
+        self.read_lines(format!("/v1/streams/{stream}")).await
+    }
+
+    async fn read_log(&mut self) -> Result<Tally> {
+        if !self.arrow {
+            return self.read_lines("/v1/events".to_owned()).await;
+        }
+        let mut body =
+            self.send("/v1/events".to_owned(), "application/vnd.apache.arrow.stream", Vec::new()).await?;
+        let (mut tally, mut decoder) = (Tally::default(), StreamDecoder::new());
+        while let Some(frame) = body.frame().await {
+            let mut buffer =
+                arrow_buffer::Buffer::from(frame?.into_data().ok().context("a frame is not data")?);
+            while let Some(batch) = decoder.decode(&mut buffer)? {
+                let (types, data) = (batch["type"].as_string::<i32>(), batch["data"].as_string::<i32>());
+                (0..batch.num_rows()).for_each(|row| tally.add(types.value(row), data.value(row).as_bytes()));
+            }
+        }
+        decoder.finish()?;
+        Ok(tally)
+    }
+
+    async fn load(&mut self, events: &[Loaded]) -> Result<()> {
+        let mut body = br#"{"events":["#.to_vec();
+        for event in events {
+            write!(body, r#"{{"stream":"{}","#, event.stream)?;
+            write_event(event.sample, &mut body);
+        }
+        self.send("/v1/events".to_owned(), "application/json", end_events(body)).await?.collect().await?;
+        Ok(())
+    }
+
+    async fn follow(mut self: Box<Self>, stream: &str) -> Result<LocalBoxStream<'static, Result<Tally>>> {
+        let body = self.send(format!("/v1/streams/{stream}"), "text/event-stream", Vec::new()).await?;
+        let mut lines = Lines::default();
+        let chunks = body.into_data_stream().err_into().and_then(move |chunk| {
+            let mut tallies = Vec::new();
+            let fed = lines.feed(&chunk, |line| {
+                if let Some(json) = line.strip_prefix("data: ") {
+                    let event: Event = serde_json::from_str(json)?;
+                    tallies.push(Ok(tally_of_one(event.r#type, event.data.get().as_bytes())));
+                }
+                Ok(())
+            });
+            std::future::ready(fed.map(|()| stream::iter(tallies)))
+        });
+        Ok(chunks.try_flatten().boxed_local())
+    }
+}
+
+/// Finds the lines in chunks that end anywhere.
+#[derive(Default)]
+struct Lines {
+    unfinished: Vec<u8>,
+}
+
+impl Lines {
+    fn feed(&mut self, chunk: &[u8], mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', chunk) {
+            if self.unfinished.is_empty() {
+                visit(str::from_utf8(&chunk[start..end])?)?;
+            } else {
+                self.unfinished.extend_from_slice(&chunk[start..end]);
+                visit(str::from_utf8(&std::mem::take(&mut self.unfinished))?)?;
+            }
+            start = end + 1;
+        }
+        self.unfinished.extend_from_slice(&chunk[start..]);
+        Ok(())
+    }
+}

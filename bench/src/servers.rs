@@ -1,0 +1,157 @@
+//! Starts the servers on loopback, and ends them.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::Args;
+
+/// PostgreSQL will not run as root.
+const NOBODY: u32 = 65534;
+
+pub struct Server {
+    child: Child,
+    stop_with: Signal,
+    pub port: u16,
+}
+
+pub fn scratch(args: &Args) -> Result<TempDir> {
+    let folder = tempfile::Builder::new().prefix("annals-bench-").tempdir_in(&args.folder)?;
+    fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+    Ok(folder)
+}
+
+impl Server {
+    pub fn annals(args: &Args, data: &Path) -> Result<Self> {
+        let is_live = |port| {
+            let mut answer = [0; 12];
+            let mut socket = TcpStream::connect(("127.0.0.1", port)).ok()?;
+            socket.write_all(b"GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n").ok()?;
+            socket.read_exact(&mut answer).ok().filter(|()| answer.ends_with(b"204"))
+        };
+        let mut command = Command::new(&args.annals);
+        command.arg("serve").arg("--data").arg(data).arg("--listen");
+        Self::start(
+            |port| command.arg(port.to_string()).spawn_quietly(),
+            Signal::KILL,
+            |port| is_live(port).is_some(),
+        )
+    }
+
+    pub fn ceiling() -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        Self::start(
+            |port| command.arg("ceiling").arg(port.to_string()).spawn_quietly(),
+            Signal::KILL,
+            accepts,
+        )
+    }
+
+    pub fn umadb(args: &Args, data: &Path) -> Result<Self> {
+        fs::create_dir(data)?;
+        let mut command = Command::new(&args.umadb);
+        command.arg("--db-path").arg(data.join("uma.db")).arg("--listen");
+        Self::start(|port| command.arg(format!("127.0.0.1:{port}")).spawn_quietly(), Signal::KILL, accepts)
+    }
+
+    pub fn postgres(args: &Args, data: &Path) -> Result<Self> {
+        fs::create_dir(data)?;
+        let is_root = rustix::process::geteuid().is_root();
+        if is_root {
+            std::os::unix::fs::chown(data, Some(NOBODY), Some(NOBODY))?;
+        }
+        let program = |name: &str, arguments: &[&str]| {
+            let mut command = Command::new(args.postgres.join(name));
+            if is_root {
+                command.uid(NOBODY).gid(NOBODY);
+            }
+            command.current_dir(data).args(arguments.iter().map(OsStr::new));
+            command
+        };
+        let made =
+            program("initdb", &["-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C", "-D", "."])
+                .output()?;
+        ensure!(made.status.success(), "initdb failed: {}", String::from_utf8_lossy(&made.stderr));
+
+        // The whole table fits its buffers, and no checkpoint or vacuum runs while anything is timed.
+        let settings = [
+            "listen_addresses=127.0.0.1",
+            "unix_socket_directories=",
+            "shared_buffers=2GB",
+            "max_wal_size=8GB",
+            "min_wal_size=4GB",
+            "checkpoint_timeout=1h",
+            "autovacuum=off",
+            "jit=off",
+        ];
+        let mut command = program("postgres", &["-D", "."]);
+        command.args(settings.iter().flat_map(|setting| ["-c", setting])).arg("-p");
+        let is_ready = |port: u16| {
+            let answer =
+                program("pg_isready", &["-h", "127.0.0.1", "-U", "postgres", "-p", &port.to_string()])
+                    .output();
+            answer.is_ok_and(|answer| answer.status.success())
+        };
+        Self::start(|port| command.arg(port.to_string()).spawn_quietly(), Signal::QUIT, is_ready)
+    }
+
+    fn start(
+        spawn: impl FnOnce(u16) -> Result<Child>,
+        stop_with: Signal,
+        is_ready: impl Fn(u16) -> bool,
+    ) -> Result<Self> {
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let mut server = Self { child: spawn(port)?, stop_with, port };
+        let started = Instant::now();
+        while !is_ready(port) {
+            if server.child.try_wait()?.is_some() || started.elapsed() > Duration::from_secs(120) {
+                bail!("a server did not start");
+            }
+            sleep(Duration::from_millis(2));
+        }
+        Ok(server)
+    }
+
+    /// The most memory that it has had resident, in megabytes.
+    pub fn peak_memory(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let kib =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak is reported")?;
+        Ok(kib.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            kill_process(Pid::from_child(&self.child), self.stop_with).ok();
+            self.child.wait().ok();
+        }
+    }
+}
+
+fn accepts(port: u16) -> bool {
+    TcpStream::connect(("127.0.0.1", port)).is_ok()
+}
+
+trait SpawnQuietly {
+    fn spawn_quietly(&mut self) -> Result<Child>;
+}
+
+impl SpawnQuietly for Command {
+    fn spawn_quietly(&mut self) -> Result<Child> {
+        let spawned = self.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        spawned.with_context(|| format!("cannot start {:?}", self.get_program()))
+    }
+}
