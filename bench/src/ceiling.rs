@@ -115,7 +115,7 @@ pub async fn serve(port: u16) -> Result<()> {
     let real = annals_kurrent::Grpc::new(node, listener.local_addr()?);
     let service = service_fn(move |request| match request.uri().path().contains(SERVICE_NAME) {
         true => idle.clone().call(request),
-        false => real.clone().call(request),
+        false => real.call(request),
     });
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder.initial_stream_window_size(1 << 20).initial_connection_window_size(4 << 20);

@@ -41,10 +41,10 @@ pub struct Args {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Only the rows whose names contain one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, scale
+    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, scale
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
-    /// Only the contenders whose names contain one of these
+    /// Only these contenders, such as "Annals HTTP,PostgreSQL"
     #[arg(long, value_delimiter = ',')]
     contenders: Vec<String>,
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..100))]
@@ -62,16 +62,12 @@ pub struct Args {
 
 impl Args {
     fn wants_row(&self, name: &str) -> bool {
-        wanted(&self.rows, name)
+        self.rows.is_empty() || self.rows.iter().any(|start| name.starts_with(start))
     }
 
     fn wants_contender(&self, name: &str) -> bool {
-        wanted(&self.contenders, name)
+        self.contenders.is_empty() || self.contenders.iter().any(|wanted| wanted.eq_ignore_ascii_case(name))
     }
-}
-
-fn wanted(parts: &[String], name: &str) -> bool {
-    parts.is_empty() || parts.iter().any(|part| name.to_lowercase().contains(&part.to_lowercase()))
 }
 
 fn main() -> Result<()> {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::Args;
-use crate::contenders::{Check, Contender, Grpc, Http, Stream};
+use crate::contenders::{Check, Contender, Grpc, Http, Reading, Stream};
 use crate::data::Log;
 use crate::report::Goal::{AtLeast, AtMost};
 use crate::report::Row;
@@ -53,7 +53,7 @@ impl Instance {
     }
 
     fn http(&self) -> Http {
-        Http { port: self.server.port, folder: self.folder.clone(), arrow: false }
+        Http { port: self.server.port, folder: self.folder.clone(), reading: Reading::Fields }
     }
 
     /// Appends a second. Each writer has its own share of the streams.

@@ -97,12 +97,7 @@ impl Server {
         ];
         let mut command = program("postgres", &["-D", "."]);
         command.args(settings.iter().flat_map(|setting| ["-c", setting])).arg("-p");
-        let is_ready = |port: u16| {
-            let answer =
-                program("pg_isready", &["-h", "127.0.0.1", "-U", "postgres", "-p", &port.to_string()])
-                    .output();
-            answer.is_ok_and(|answer| answer.status.success())
-        };
+        let is_ready = |_| fs::read_to_string(data.join("postmaster.pid")).is_ok_and(|status| status.contains("ready"));
         Self::start(|port| command.arg(port.to_string()).spawn_quietly(), Signal::QUIT, is_ready)
     }
 

@@ -7,7 +7,7 @@ use annals_store::Store;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::contenders::{Check, Contender, Grpc, Http, Library, Postgres, UmaDb};
+use crate::contenders::{Check, Contender, Grpc, Http, Library, Postgres, Reading, UmaDb};
 use crate::data::{Log, Tally};
 use crate::report::Goal::{self, AtLeast, AtMost};
 use crate::report::Row;
@@ -17,13 +17,14 @@ use crate::{Args, ceiling};
 
 const LIBRARY: &str = "Annals library";
 const HTTP: &str = "Annals HTTP";
-const ARROW: &str = "Annals HTTP, Arrow";
+const PARSED: &str = "Annals HTTP parsed";
+const ARROW: &str = "Annals HTTP Arrow";
 const GRPC: &str = "Annals gRPC";
-const BATCH: &str = "Annals gRPC, BatchAppend";
+const BATCH: &str = "Annals BatchAppend";
 const UMADB: &str = "UmaDB";
 const POSTGRES: &str = "PostgreSQL";
 const CEILING: &str = "gRPC ceiling";
-const BATCH_CEILING: &str = "gRPC ceiling, BatchAppend";
+const BATCH_CEILING: &str = "BatchAppend ceiling";
 const DISK: &str = "Disk syncs";
 const PEERS: &[&str] = &[UMADB, POSTGRES];
 
@@ -51,10 +52,11 @@ impl<'a> Field<'a> {
         if wanted(&[LIBRARY]) {
             contenders.push((LIBRARY, Box::new(Library(Store::open(at("library"))?))));
         }
-        if wanted(&[HTTP, ARROW, GRPC, BATCH]) {
+        if wanted(&[HTTP, PARSED, ARROW, GRPC, BATCH]) {
             let port = run(Server::annals(args, &at("annals"))?);
-            contenders.push((HTTP, Box::new(Http { port, folder: at("annals"), arrow: false })));
-            contenders.push((ARROW, Box::new(Http { port, folder: at("annals"), arrow: true })));
+            for (name, reading) in [(HTTP, Reading::Fields), (PARSED, Reading::Parsed), (ARROW, Reading::Arrow)] {
+                contenders.push((name, Box::new(Http { port, folder: at("annals"), reading })));
+            }
             contenders.push((GRPC, Box::new(Grpc::open(port, false).await?)));
             contenders.push((BATCH, Box::new(Grpc::open(port, true).await?)));
         }
@@ -142,10 +144,10 @@ async fn reads(field: &Field<'_>, log: Log) -> Result<Vec<Row>> {
     let targets: &[Target] = &[
         (LIBRARY, PEERS, AtLeast(5.0)),
         (ARROW, PEERS, AtLeast(2.0)),
-        (HTTP, PEERS, Goal::None),
+        (HTTP, PEERS, Goal::None), (PARSED, PEERS, Goal::None),
         (GRPC, &[CEILING], AtLeast(0.85)),
     ];
-    let names = [LIBRARY, HTTP, ARROW, GRPC, UMADB, POSTGRES, CEILING];
+    let names = [LIBRARY, HTTP, PARSED, ARROW, GRPC, UMADB, POSTGRES, CEILING];
     let read_log = async |name, contender: &dyn Contender, duration| {
         Ok([work::read_log(contender, if name == CEILING { whole_canned } else { whole }, duration).await?])
     };
@@ -156,12 +158,12 @@ async fn reads(field: &Field<'_>, log: Log) -> Result<Vec<Row>> {
         let real: Rc<[_]> = streams.map(|stream| (Log::name(stream), log.tally_of(stream))).collect();
         let idle: Rc<[_]> = [(Log::name(0), canned(ceiling::STREAM_EVENTS))].into();
         let targets: &[Target] =
-            &[(LIBRARY, PEERS, Goal::None), (HTTP, PEERS, AtLeast(2.0)), (GRPC, &[CEILING], AtLeast(0.85))];
+            &[(LIBRARY, PEERS, Goal::None), (HTTP, PEERS, AtLeast(2.0)), (PARSED, PEERS, Goal::None), (GRPC, &[CEILING], AtLeast(0.85))];
         let read = async |name, contender: &dyn Contender, duration| {
             Ok([work::read_streams(contender, if name == CEILING { &idle } else { &real }.clone(), duration)
                 .await?])
         };
-        let names = [LIBRARY, HTTP, GRPC, UMADB, POSTGRES, CEILING];
+        let names = [LIBRARY, HTTP, PARSED, GRPC, UMADB, POSTGRES, CEILING];
         rows.extend(field.rounds([Row::new(name, "reads/s")], &names, targets, read).await?);
     }
 

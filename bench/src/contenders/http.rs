@@ -1,8 +1,9 @@
-//! Annals over HTTP/1.1, one connection per writer or reader, parsing all that it reads.
+//! Annals over HTTP/1.1, one connection per writer or reader.
 
 use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow_array::cast::AsArray;
@@ -15,6 +16,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
+use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::net::TcpStream;
@@ -27,20 +29,44 @@ use crate::data::{EVENT_BYTES, Loaded, Sample, Tally};
 pub struct Http {
     pub port: u16,
     pub folder: PathBuf,
-    /// Read the whole log as Arrow, and not as JSON Lines.
-    pub arrow: bool,
+    pub reading: Reading,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    /// Finds each line's type and data, and like the other stores' clients, does not parse the data.
+    Fields,
+    /// Parses each whole line, data included, with `serde_json`.
+    Parsed,
+    /// Reads the log as Arrow.
+    Arrow,
 }
 
 struct Open {
     sender: SendRequest<Full<Bytes>>,
-    arrow: bool,
+    reading: Reading,
 }
 
-#[derive(Deserialize)]
-struct Event<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    data: &'a RawValue,
+/// An event's type and data.
+fn parse(line: &str) -> Result<(&str, &str)> {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        data: &'a RawValue,
+    }
+
+    let event: Event = serde_json::from_str(line)?;
+    Ok((event.r#type, event.data.get()))
+}
+
+/// The same as [`parse`], for an event with nothing after its data. The tally shows if that is not so.
+fn find_fields(line: &str) -> Result<(&str, &str)> {
+    static KEYS: LazyLock<[Finder; 2]> = LazyLock::new(|| [r#","type":""#, r#","data":"#].map(Finder::new));
+
+    let after = |key: &Finder| Some(&line[key.find(line.as_bytes())? + key.needle().len()..]);
+    let fields = || Some((after(&KEYS[0])?.split_once('"')?.0, after(&KEYS[1])?.strip_suffix('}')?));
+    fields().context("a line is not an event")
 }
 
 #[async_trait(?Send)]
@@ -50,7 +76,7 @@ impl Contender for Http {
         socket.set_nodelay(true)?;
         let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
         tokio::task::spawn_local(connection);
-        Ok(Box::new(Open { sender, arrow: self.arrow }))
+        Ok(Box::new(Open { sender, reading: self.reading }))
     }
 
     async fn disk_bytes(&self) -> Result<u64> {
@@ -78,8 +104,8 @@ impl Open {
         let (mut tally, mut lines) = (Tally::default(), Lines::default());
         while let Some(frame) = body.frame().await {
             lines.feed(frame?.data_ref().context("a frame is not data")?, |line| {
-                let event: Event = serde_json::from_str(line)?;
-                tally.add(event.r#type, event.data.get().as_bytes());
+                let (event_type, data) = if self.reading == Reading::Parsed { parse(line) } else { find_fields(line) }?;
+                tally.add(event_type, data.as_bytes());
                 Ok(())
             })?;
         }
@@ -134,7 +160,7 @@ impl Connection for Open {
     }
 
     async fn read_log(&mut self) -> Result<Tally> {
-        if !self.arrow {
+        if self.reading != Reading::Arrow {
             return self.read_lines("/v1/events".to_owned()).await;
         }
         let mut body =
@@ -169,8 +195,7 @@ impl Connection for Open {
             let mut tallies = Vec::new();
             let fed = lines.feed(&chunk, |line| {
                 if let Some(json) = line.strip_prefix("data: ") {
-                    let event: Event = serde_json::from_str(json)?;
-                    tallies.push(Ok(tally_of_one(event.r#type, event.data.get().as_bytes())));
+                    tallies.push(parse(json).map(|(event_type, data)| tally_of_one(event_type, data.as_bytes())));
                 }
                 Ok(())
             });

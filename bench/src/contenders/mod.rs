@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures_util::stream::LocalBoxStream;
 
 pub use grpc::Grpc;
-pub use http::Http;
+pub use http::{Http, Reading};
 pub use library::Library;
 pub use postgres::Postgres;
 pub use umadb::UmaDb;

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use annals_store::{Expected, NewEvent, Revision, Timestamp, Uuid};
+use annals_store::{Expected, NewEvent, Revision, Timestamp, Uuid, limits};
 use axum::body::Body;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::{self, IgnoredAny, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use sonic_rs::LazyValue;
 use utoipa::ToSchema;
 
 use crate::Problem;
@@ -56,8 +56,19 @@ pub async fn parse<T: Send + 'static>(
 }
 
 pub fn from_json<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
-    serde_json::from_str(text)
-        .map_err(|error| Problem::bad_request(format!("the JSON is not valid: {error}")))
+    sonic_rs::from_str(text).map_err(|error| {
+        // The parser gives up on deep nesting without naming our limit.
+        if let Err(too_deep) = limits::check_depth("JSON", text.as_bytes())
+            && error.is_syntax()
+            && !error.is_eof()
+        {
+            return too_deep.into();
+        }
+        Problem::bad_request(format!(
+            "the JSON is not valid: {}",
+            error.to_string().lines().next().unwrap_or_default()
+        ))
+    })
 }
 
 /// A string that is borrowed from the body where it has no escapes.
@@ -162,14 +173,14 @@ pub struct EventIn<'a> {
     /// Any JSON. `{}` if left out.
     #[serde(borrow, default, deserialize_with = "present")]
     #[schema(value_type = Option<serde_json::Value>)]
-    data: Option<&'a RawValue>,
+    data: Option<LazyValue<'a>>,
     /// Data that is not JSON.
     #[serde(borrow)]
     #[schema(value_type = Option<String>)]
     data_base64: Option<Text<'a>>,
     #[serde(borrow)]
     #[schema(value_type = Option<serde_json::Value>)]
-    metadata: Option<&'a RawValue>,
+    metadata: Option<LazyValue<'a>>,
     #[serde(borrow)]
     #[schema(value_type = Option<String>)]
     metadata_base64: Option<Text<'a>>,
@@ -200,7 +211,7 @@ pub struct EventIn<'a> {
 }
 
 /// Keeps `null` apart from a missing key.
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<LazyValue<'de>>, D::Error> {
     Deserialize::deserialize(deserializer).map(Some)
 }
 
@@ -214,15 +225,17 @@ impl EventIn<'_> {
 
     pub fn to_new_event(&self) -> Result<NewEvent<'_>, Problem> {
         let mut event = NewEvent::new(&*self.event_type.0);
-        event = match (self.data, decode("data", self.data, &self.data_base64)?) {
-            (_, Some(bytes)) => event.bytes(bytes),
-            (Some(json), None) => event.raw_json(json),
-            (None, None) => event.json("{}"),
+        let [data, metadata] =
+            [&self.data, &self.metadata].map(|json| json.as_ref().map(LazyValue::as_raw_str));
+        event = match decode("data", data, &self.data_base64)? {
+            Some(bytes) => event.bytes(bytes),
+            None => event.checked_json(data.unwrap_or("{}")),
         };
-        event = match (self.metadata, decode("metadata", self.metadata, &self.metadata_base64)?) {
-            (_, Some(bytes)) => event.metadata(bytes),
-            (json, None) => event.metadata(json.map_or("", RawValue::get).as_bytes()),
-        };
+        match decode("metadata", metadata, &self.metadata_base64)? {
+            Some(bytes) => event = event.metadata(bytes),
+            None if let Some(json) = metadata => event = event.metadata(json.as_bytes()),
+            None => {}
+        }
         if let Some(id) = self.id {
             event = event.id(id);
         }
@@ -240,9 +253,9 @@ impl EventIn<'_> {
     }
 }
 
-fn decode(key: &str, json: Option<&RawValue>, base64: &Option<Text<'_>>) -> Result<Option<Vec<u8>>, Problem> {
+fn decode(key: &str, json: Option<&str>, base64: &Option<Text<'_>>) -> Result<Option<Vec<u8>>, Problem> {
     let Some(base64) = base64 else { return Ok(None) };
-    if json.is_some_and(|json| json.get() != "null") {
+    if json.is_some_and(|json| json != "null") {
         return Err(Problem::bad_request(format!("it has both `{key}` and `{key}_base64`; keep one")));
     }
     let bytes = BASE64_STANDARD.decode(&*base64.0);

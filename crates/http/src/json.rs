@@ -140,7 +140,13 @@ pub fn write_number(number: u64, out: &mut Vec<u8>) {
 }
 
 fn write_text(text: &str, out: &mut Vec<u8>) {
-    serde_json::to_writer(out, text).expect("a vector takes every write");
+    // Names seldom need escapes, and this test has no branches.
+    if text.bytes().fold(false, |special, byte| special | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        return serde_json::to_writer(out, text).expect("a vector takes every write");
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 fn write_time(time: Timestamp, out: &mut Vec<u8>) {
@@ -159,8 +165,8 @@ fn write_payload(bytes: &[u8], is_json: bool, out: &mut Vec<u8>) {
     out.extend_from_slice(br#"":"#);
     let start = out.len();
     out.extend_from_slice(bytes);
-    // In valid JSON a line break is only ever white space.
-    for at in memchr::memchr2_iter(b'\n', b'\r', bytes) {
-        out[start + at] = b' ';
+    // In valid JSON a line break is only ever white space, as is any other control character.
+    for byte in &mut out[start..] {
+        *byte = (*byte).max(b' ');
     }
 }

@@ -15,7 +15,6 @@ mod wire;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::task::{Context, Poll};
 
 use annals_node::Node;
 use tonic::Status;
@@ -30,7 +29,7 @@ pub const MESSAGE_BYTES: usize = annals_store::limits::EVENT_BYTES + (1 << 20);
 /// The largest version 2 message, which may hold a whole append.
 pub const V2_MESSAGE_BYTES: usize = 64 << 20;
 
-/// All of the gRPC services, as one HTTP service.
+/// All of the gRPC services.
 #[derive(Clone)]
 pub struct Grpc {
     streams: v1::streams_server::StreamsServer<streams::Streams>,
@@ -60,32 +59,23 @@ impl Grpc {
         request.version() == http::Version::HTTP_2
             && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
     }
-}
 
-impl<B> Service<http::Request<B>> for Grpc
-where
-    B: http_body::Body + Send + 'static,
-    B::Error: Into<StdError> + Send,
-{
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<Self::Response, Infallible>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, mut request: http::Request<B>) -> Self::Future {
+    /// Answers a gRPC call.
+    pub fn call<B>(&self, mut request: http::Request<B>) -> BoxFuture<http::Response<Body>, Infallible>
+    where
+        B: http_body::Body + Send + 'static,
+        B::Error: Into<StdError> + Send,
+    {
         match request.uri().path().split('/').nth(1).unwrap_or_default() {
-            v1::streams_server::SERVICE_NAME => self.streams.call(request),
-            v2_proto::streams_service_server::SERVICE_NAME => self.v2.call(request),
+            v1::streams_server::SERVICE_NAME => self.streams.clone().call(request),
+            v2_proto::streams_service_server::SERVICE_NAME => self.v2.clone().call(request),
             gossip::gossip_server::SERVICE_NAME => {
                 if let Some(dialled) = request.uri().authority().cloned() {
                     request.extensions_mut().insert(dialled);
                 }
-                self.gossip.call(request)
+                self.gossip.clone().call(request)
             }
-            features::server_features_server::SERVICE_NAME => self.features.call(request),
+            features::server_features_server::SERVICE_NAME => self.features.clone().call(request),
             other => {
                 let response = Status::unimplemented(format!("Annals does not offer {other}")).into_http();
                 Box::pin(async { Ok(response) })

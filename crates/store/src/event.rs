@@ -108,6 +108,7 @@ impl Event {
     }
 
     /// Its tags, in the order given.
+    #[inline]
     pub fn tags(&self) -> impl Iterator<Item = &str> {
         self.frame().tags()
     }

@@ -186,8 +186,14 @@ impl<'a> Frame<'a> {
         }
     }
 
+    #[inline]
     pub fn tags(self) -> impl Iterator<Item = &'a str> {
-        self.text(Text::Tags).split_terminator(TAG_SEPARATOR)
+        let mut rest = self.text(Text::Tags);
+        std::iter::from_fn(move || {
+            let (tag, after) = Some(rest).filter(|rest| !rest.is_empty())?.split_once(TAG_SEPARATOR)?;
+            rest = after;
+            Some(tag)
+        })
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! What the store accepts. Anything larger is refused with an [`Invalid`](crate::Invalid) that names the limit.
 
+pub use crate::json::check_depth;
+
 /// Bytes in one event: its data, its metadata, and twice the length of its type.
 pub const EVENT_BYTES: usize = 16 << 20;
 

@@ -1,9 +1,10 @@
 //! `annals serve`: gRPC and HTTP on one port, until a signal says stop.
 
+mod front_ends;
 mod guard;
 mod socket;
+mod workers;
 
-use std::convert::Infallible;
 use std::io::{self, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -12,20 +13,17 @@ use std::time::Duration;
 use annals_kurrent::Grpc;
 use annals_node::{Node, Settings};
 use anyhow::{Context, Result, bail};
-use axum::Router;
-use axum::response::{IntoResponse, Response};
 use clap::builder::BoolishValueParser;
-use hyper::body::Incoming;
-use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::GracefulShutdown;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
-use tower_service::Service;
 
+use front_ends::FrontEnds;
 use socket::Socket;
+use workers::Workers;
 
 /// How long requests get to finish once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(3);
@@ -63,11 +61,12 @@ pub fn run(Args { data, listen, config, memory, cache }: Args) -> Result<()> {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
 
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("annals-serve").build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let workers = Workers::start()?;
     let node = Node::start(&settings)?;
     let place = settings.folder().map_or("memory".into(), |folder| folder.display().to_string());
-    let served = runtime.block_on(runtime.spawn(serve(node.clone(), address, place)))?;
+    let served = runtime.block_on(serve(node.clone(), &workers, address, place));
+    drop(workers);
     node.close().context("the server did not stop cleanly; it will recover when next started")?;
     served
 }
@@ -92,16 +91,13 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-async fn serve(node: Node, address: SocketAddr, place: String) -> Result<()> {
+async fn serve(node: Node, workers: &Workers, address: SocketAddr, place: String) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener =
         bind(address).with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
     let address = listener.local_addr()?;
-    let (grpc, http) = (Grpc::new(node.clone(), address), annals_http::router(node.clone()));
-    let service = service_fn(move |request| {
-        let (mut grpc, mut http) = (grpc.clone(), http.clone());
-        async move { route(&mut grpc, &mut http, request).await }
-    });
+    let front_ends =
+        FrontEnds { grpc: Grpc::new(node.clone(), address), http: annals_http::router(node.clone()) };
 
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder
@@ -122,14 +118,21 @@ async fn serve(node: Node, address: SocketAddr, place: String) -> Result<()> {
     let connections = GracefulShutdown::new();
     loop {
         let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
+            accepted = listener.accept() => accepted.and_then(|(stream, _)| stream.into_std()),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         };
         match accepted {
-            Ok((stream, _)) => {
-                let connection = builder.serve_connection(TokioIo::new(Socket::new(stream)), service.clone());
-                tokio::spawn(connections.watch(connection.into_owned()));
+            Ok(stream) => {
+                let (builder, service, watcher) =
+                    (builder.clone(), front_ends.clone(), connections.watcher());
+                workers.spawn(async move {
+                    // A connection that fails has only its own client to tell.
+                    if let Ok(stream) = TcpStream::from_std(stream) {
+                        let connection = builder.serve_connection(TokioIo::new(Socket::new(stream)), service);
+                        watcher.watch(connection).await.ok();
+                    }
+                });
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -143,19 +146,4 @@ async fn serve(node: Node, address: SocketAddr, place: String) -> Result<()> {
     node.begin_stopping();
     tokio::time::timeout(GRACE, connections.shutdown()).await.ok();
     Ok(())
-}
-
-async fn route(
-    grpc: &mut Grpc,
-    http: &mut Router,
-    request: http::Request<Incoming>,
-) -> Result<Response, Infallible> {
-    if let Err(problem) = guard::check(&request) {
-        return Ok(problem.into_response());
-    }
-    if Grpc::accepts(&request) {
-        grpc.call(request).await.map(IntoResponse::into_response)
-    } else {
-        http.call(request).await
-    }
 }

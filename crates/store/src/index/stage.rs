@@ -24,6 +24,7 @@ pub(crate) struct Stage {
     head: Position,
     log_bytes: usize,
     changed: Vec<Term>,
+    last_terms: [(String, Option<Term>); 8],
 }
 
 /// A list is shared with readers until it is first changed.
@@ -44,13 +45,24 @@ impl Staged {
 impl Stage {
     pub fn new(index: Arc<Index>) -> Self {
         let head = index.head();
-        let (lists, chunks, firsts) = Default::default();
-        Self { index, lists, chunks, firsts, head, log_bytes: 0, changed: Vec::new() }
+        let (lists, chunks, firsts, last_terms) = Default::default();
+        Self { index, lists, chunks, firsts, head, log_bytes: 0, changed: Vec::new(), last_terms }
     }
 
     /// The last position staged, or else committed.
     pub fn head(&self) -> Position {
         self.head
+    }
+
+    /// The same as the hasher gives. Neighbouring events mostly share their names, so the last is remembered.
+    pub fn term(&mut self, kind: Kind, name: &str) -> Term {
+        match &mut self.last_terms[kind as usize] {
+            (last, Some(term)) if last == name => *term,
+            (last, term) => {
+                name.clone_into(last);
+                *term.insert(self.index.hasher.term(kind, name))
+            }
+        }
     }
 
     /// A list as staged so far. It is kept at hand, since the writer is about to add to it.
@@ -82,7 +94,7 @@ impl Stage {
         self.log_bytes += frame.0.len();
 
         let name = frame.text(Text::Stream);
-        let stream = self.hasher().term(Kind::Stream, name);
+        let stream = self.term(Kind::Stream, name);
         let id = self.hasher().fingerprint(frame.id());
         self.push(stream, Entry::of_stream(self.head.0, id, frame.has(flag::FIRST_IN_STREAM)))?;
 
@@ -173,7 +185,8 @@ impl Stage {
     }
 
     fn add(&mut self, kind: Kind, name: &str) -> Result<(), StorageError> {
-        self.push(self.hasher().term(kind, name), Entry::plain(self.head.0))
+        let term = self.term(kind, name);
+        self.push(term, Entry::plain(self.head.0))
     }
 
     fn push(&mut self, term: Term, entry: Entry) -> Result<(), StorageError> {

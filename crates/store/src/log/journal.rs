@@ -103,7 +103,7 @@ pub(super) fn zeroed_spare(folder: &Folder, size: u64) -> Result<NamedFile, Stor
     // The size of a write sets the size of the kernel's cache pages, and small commits sync faster in small pages.
     static ZEROS: [u8; 32 << 10] = [0; _];
     // Commits queue behind these syncs on the device, so each is kept short.
-    const SYNC_EVERY: u64 = 1 << 20;
+    const SYNC_EVERY: u64 = 512 << 10;
 
     let file = folder.create(SPARE)?;
     for offset in (0..size).step_by(ZEROS.len()) {

@@ -34,7 +34,7 @@ pub(super) fn decide(stage: &mut Stage, append: &Append) -> Result<Decision, Sto
     let mut last_replayed = Position(0);
 
     for (index, part) in append.parts.iter().enumerate() {
-        let term = stage.hasher().term(Kind::Stream, &part.stream);
+        let term = stage.term(Kind::Stream, &part.stream);
         let events = find_events(stage, term, part, |stage| ids.of(index, stage))?;
         let list = stage.fetch(term)?;
         streams.push((term, list.len()));

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::envelope::Envelope;
@@ -67,9 +66,10 @@ impl<'a> NewEvent<'a> {
         Self { data, form: Form::ToCheck, ..self }
     }
 
-    /// Sets its data to JSON that needs no second check.
-    pub fn raw_json(self, json: &'a RawValue) -> Self {
-        Self { data: json.get().as_bytes().into(), form: Form::Checked, ..self }
+    /// Sets its data to JSON that the caller has just parsed or made, and which is not checked again.
+    /// Readers are told that it is valid, so if in doubt use [`json`](Self::json).
+    pub fn checked_json(self, json: &'a str) -> Self {
+        Self { data: json.as_bytes().into(), form: Form::Checked, ..self }
     }
 
     /// Sets its data to bytes that someone else calls JSON. They are stored even if they are not.
@@ -126,8 +126,7 @@ impl<'a> NewEvent<'a> {
 
         let mut flags = flags | self.data_flags()?;
         let mut lifted = Envelope::default();
-        if !self.metadata.is_empty() && check_json(&self.metadata).is_ok() {
-            check_depth("metadata", &self.metadata)?;
+        if !self.metadata.is_empty() && is_json("metadata", &self.metadata)? {
             flags |= flag::JSON_METADATA;
             lifted = Envelope::lift(&self.metadata)?;
         }
@@ -155,17 +154,25 @@ impl<'a> NewEvent<'a> {
 
     /// JSON is checked once, here, so that no read has to.
     fn data_flags(&self) -> Result<u8, Invalid> {
-        match self.form {
+        let is_valid = match self.form {
             Form::Bytes => return Ok(0),
-            Form::Declared if check_json(&self.data).is_err() => return Ok(flag::DECLARED_JSON),
+            Form::Declared => is_json("data", &self.data)?,
+            Form::Checked => check_depth("data", &self.data).map(|()| true)?,
             Form::ToCheck => {
-                check_json(&self.data).map_err(|error| Invalid::NotJson { cause: error.to_string() })?
+                check_depth("data", &self.data)?;
+                check_json(&self.data).map(|()| true).map_err(|cause| Invalid::NotJson { cause })?
             }
-            Form::Declared | Form::Checked => {}
-        }
-        check_depth("data", &self.data)?;
-        Ok(flag::DECLARED_JSON | flag::JSON_DATA)
+        };
+        Ok(flag::DECLARED_JSON | if is_valid { flag::JSON_DATA } else { 0 })
     }
+}
+
+/// For bytes that may be anything. Only those that start as JSON does are held to its depth.
+fn is_json(what: &'static str, bytes: &[u8]) -> Result<bool, Invalid> {
+    if matches!(bytes.trim_ascii_start(), [b'{' | b'[', ..]) {
+        check_depth(what, bytes)?;
+    }
+    Ok(check_json(bytes).is_ok())
 }
 
 fn join_tags(tags: &[impl AsRef<str>]) -> Result<String, Invalid> {

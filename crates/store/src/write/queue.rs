@@ -19,9 +19,11 @@ use crate::{Append, AppendError, Appended, StorageError, limits};
 
 /// A group stops taking appends at this size.
 const GROUP_BYTES: usize = 8 << 20;
-/// An async caller's thread has other work, so it commits only a lone small append, on a disk this quick.
+/// With this much waiting, the writer's thread starts without being asked, so that the disk works while callers
+/// prepare more.
+const WORTH_A_SYNC_BYTES: usize = 16 << 10;
+/// An async caller's thread has other work, so it commits only a lone append, on a disk this quick.
 const QUICK_COMMIT: Duration = Duration::from_micros(750);
-const SMALL_APPEND_BYTES: usize = 64 << 10;
 
 pub(crate) struct Queue {
     state: Mutex<State>,
@@ -99,6 +101,9 @@ impl Queue {
             // Whoever is committing now will find the append.
             each(Pending { unstarted: (state.turn == Turn::Nobody).then(|| self.clone()), answer });
         }
+        if state.turn == Turn::Nobody && state.bytes >= WORTH_A_SYNC_BYTES {
+            self.summon(state);
+        }
     }
 
     pub fn halted(&self) -> Option<StorageError> {
@@ -118,7 +123,7 @@ impl Queue {
         }
         let commit_here = match spare {
             Spare::Never => false,
-            Spare::Briefly => state.quiet && state.waiting.len() == 1 && state.bytes <= SMALL_APPEND_BYTES,
+            Spare::Briefly => state.quiet && state.waiting.len() == 1,
             Spare::Freely => true,
         };
         if commit_here {
@@ -128,10 +133,14 @@ impl Queue {
         if state.waiting.is_empty() && !state.closing {
             state.turn = Turn::Nobody;
         } else {
-            state.turn = Turn::Thread;
-            drop(state);
-            self.summons.notify_one();
+            self.summon(state);
         }
+    }
+
+    fn summon(&self, mut state: MutexGuard<'_, State>) {
+        state.turn = Turn::Thread;
+        drop(state);
+        self.summons.notify_one();
     }
 
     fn run(&self) -> Result<(), StorageError> {

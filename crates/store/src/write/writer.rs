@@ -147,7 +147,7 @@ impl Writer {
                 continue;
             }
             let described = names::described_by(&part.stream).filter(|_| part.events > 0);
-            let term = described.map_or(*term, |stream| self.stage.hasher().term(Kind::Stream, stream));
+            let term = described.map_or(*term, |stream| self.stage.term(Kind::Stream, stream));
             let list = self.stage.fetch(term)?;
             if list.is_soft_deleted() && !list.tombstoned {
                 let stream = described.unwrap_or(&part.stream).to_owned();

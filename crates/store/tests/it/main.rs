@@ -1,0 +1,12 @@
+//! The store, through its public interface.
+
+mod appends;
+mod faulty_disk;
+mod following;
+mod format;
+mod model;
+mod random;
+mod reads;
+mod recovery;
+mod simulation;
+mod support;
