@@ -1,6 +1,7 @@
 //! Annals at ten times the usual size, beside itself at the usual size.
 //!
-//! Appends go to existing streams picked at random, so that in the larger store they find nothing cached.
+//! Appends go to new streams, as in the other rows, and then to old streams picked at random, which is the worst
+//! case: the larger store has few of them cached.
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -15,14 +16,14 @@ use crate::data::Log;
 use crate::report::Goal::{AtLeast, AtMost};
 use crate::report::Row;
 use crate::servers::{self, Server};
-use crate::work;
+use crate::work::{self, Appends};
 
 const USUAL: &str = "Usual size";
 const LARGE: &str = "Ten times the size";
 const STREAM_EVENTS: u64 = 10;
 const WRITERS: usize = 64;
 /// Runs are this many times longer than others, so that each takes in flushes and merges of the index.
-const LONGER: u32 = 4;
+const LONGER: u32 = 3;
 
 struct Instance {
     name: &'static str,
@@ -56,7 +57,7 @@ impl Instance {
         Http { port: self.server.port, folder: self.folder.clone(), reading: Reading::Fields }
     }
 
-    /// Appends a second. Each writer has its own share of the streams.
+    /// Appends a second to old streams. Each writer has its own share of the streams.
     async fn append(contender: &dyn Contender, streams: &Rc<Streams>, duration: Duration) -> Result<f64> {
         let mut writers = 0..;
         let appending = work::together(contender, WRITERS, duration, |mut connection, end| {
@@ -118,23 +119,31 @@ pub async fn measure(args: &Args) -> Result<Vec<Row>> {
     let usual = Instance::load(args, USUAL, folder.path().join("usual"), args.events).await?;
     let mut large = Instance::load(args, LARGE, folder.path().join("large"), args.events * 10).await?;
 
-    let mut rates = [Row::new("scale-http", "appends/s"), Row::new("scale-batch-append", "appends/s")];
-    for _ in 0..args.rounds {
-        for (row, over_grpc) in rates.iter_mut().zip([false, true]) {
-            for instance in [&usual, &large] {
-                let contender: Box<dyn Contender> = match over_grpc {
-                    true => Box::new(Grpc::open(instance.server.port, true).await?),
-                    false => Box::new(instance.http()),
-                };
-                rustix::fs::sync();
-                row.record(
-                    instance.name,
-                    Instance::append(&*contender, &instance.streams, args.seconds * LONGER).await?,
-                );
-            }
+    let mut rates = Vec::new();
+    for (name, over_grpc, to_old_streams) in [
+        ("scale-new-streams-http", false, false),
+        ("scale-new-streams-batch-append", true, false),
+        ("scale-old-streams-http", false, true),
+        ("scale-old-streams-batch-append", true, true),
+    ] {
+        let mut row = Row::new(name, "appends/s");
+        for instance in (0..args.rounds).flat_map(|_| [&usual, &large]) {
+            let contender: Box<dyn Contender> = match over_grpc {
+                true => Box::new(Grpc::open(instance.server.port, true).await?),
+                false => Box::new(instance.http()),
+            };
+            rustix::fs::sync();
+            let (appends, duration) =
+                (Appends { writers: WRITERS, events: 1, check: Check::Revision }, args.seconds * LONGER);
+            let rate = match to_old_streams {
+                true => Instance::append(&*contender, &instance.streams, duration).await?,
+                false => appends.run(&*contender, duration, true).await?,
+            };
+            row.record(instance.name, rate);
         }
+        row.hold(LARGE, &[USUAL], AtLeast(0.8));
+        rates.push(row);
     }
-    rates.iter_mut().for_each(|row| row.hold(LARGE, &[USUAL], AtLeast(0.8)));
 
     // Reads fill the caches that appends do not.
     let mut reader = large.http().connect().await?;

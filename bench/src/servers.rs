@@ -97,7 +97,8 @@ impl Server {
         ];
         let mut command = program("postgres", &["-D", "."]);
         command.args(settings.iter().flat_map(|setting| ["-c", setting])).arg("-p");
-        let is_ready = |_| fs::read_to_string(data.join("postmaster.pid")).is_ok_and(|status| status.contains("ready"));
+        let is_ready =
+            |_| fs::read_to_string(data.join("postmaster.pid")).is_ok_and(|status| status.contains("ready"));
         Self::start(|port| command.arg(port.to_string()).spawn_quietly(), Signal::QUIT, is_ready)
     }
 

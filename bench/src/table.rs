@@ -54,7 +54,9 @@ impl<'a> Field<'a> {
         }
         if wanted(&[HTTP, PARSED, ARROW, GRPC, BATCH]) {
             let port = run(Server::annals(args, &at("annals"))?);
-            for (name, reading) in [(HTTP, Reading::Fields), (PARSED, Reading::Parsed), (ARROW, Reading::Arrow)] {
+            for (name, reading) in
+                [(HTTP, Reading::Fields), (PARSED, Reading::Parsed), (ARROW, Reading::Arrow)]
+            {
                 contenders.push((name, Box::new(Http { port, folder: at("annals"), reading })));
             }
             contenders.push((GRPC, Box::new(Grpc::open(port, false).await?)));
@@ -144,7 +146,8 @@ async fn reads(field: &Field<'_>, log: Log) -> Result<Vec<Row>> {
     let targets: &[Target] = &[
         (LIBRARY, PEERS, AtLeast(5.0)),
         (ARROW, PEERS, AtLeast(2.0)),
-        (HTTP, PEERS, Goal::None), (PARSED, PEERS, Goal::None),
+        (HTTP, PEERS, Goal::None),
+        (PARSED, PEERS, Goal::None),
         (GRPC, &[CEILING], AtLeast(0.85)),
     ];
     let names = [LIBRARY, HTTP, PARSED, ARROW, GRPC, UMADB, POSTGRES, CEILING];
@@ -157,8 +160,12 @@ async fn reads(field: &Field<'_>, log: Log) -> Result<Vec<Row>> {
     for (name, streams) in [("stream-together", 0..half), ("stream-scattered", half..log.streams)] {
         let real: Rc<[_]> = streams.map(|stream| (Log::name(stream), log.tally_of(stream))).collect();
         let idle: Rc<[_]> = [(Log::name(0), canned(ceiling::STREAM_EVENTS))].into();
-        let targets: &[Target] =
-            &[(LIBRARY, PEERS, Goal::None), (HTTP, PEERS, AtLeast(2.0)), (PARSED, PEERS, Goal::None), (GRPC, &[CEILING], AtLeast(0.85))];
+        let targets: &[Target] = &[
+            (LIBRARY, PEERS, Goal::None),
+            (HTTP, PEERS, AtLeast(2.0)),
+            (PARSED, PEERS, Goal::None),
+            (GRPC, &[CEILING], AtLeast(0.85)),
+        ];
         let read = async |name, contender: &dyn Contender, duration| {
             Ok([work::read_streams(contender, if name == CEILING { &idle } else { &real }.clone(), duration)
                 .await?])

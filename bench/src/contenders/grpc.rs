@@ -24,7 +24,8 @@ pub struct Grpc {
 
 impl Grpc {
     pub async fn open(port: u16, batch_append: bool) -> Result<Self> {
-        let client = Client::new(format!("kurrentdb://127.0.0.1:{port}?tls=false").parse()?).map_err(anyhow::Error::msg)?;
+        let client = Client::new(format!("kurrentdb://127.0.0.1:{port}?tls=false").parse()?)
+            .map_err(anyhow::Error::msg)?;
         let batches =
             if batch_append { Some(client.batch_append(&Default::default()).await?.into()) } else { None };
         Ok(Self { client, batches })

@@ -104,7 +104,8 @@ impl Open {
         let (mut tally, mut lines) = (Tally::default(), Lines::default());
         while let Some(frame) = body.frame().await {
             lines.feed(frame?.data_ref().context("a frame is not data")?, |line| {
-                let (event_type, data) = if self.reading == Reading::Parsed { parse(line) } else { find_fields(line) }?;
+                let (event_type, data) =
+                    if self.reading == Reading::Parsed { parse(line) } else { find_fields(line) }?;
                 tally.add(event_type, data.as_bytes());
                 Ok(())
             })?;
@@ -195,7 +196,9 @@ impl Connection for Open {
             let mut tallies = Vec::new();
             let fed = lines.feed(&chunk, |line| {
                 if let Some(json) = line.strip_prefix("data: ") {
-                    tallies.push(parse(json).map(|(event_type, data)| tally_of_one(event_type, data.as_bytes())));
+                    tallies.push(
+                        parse(json).map(|(event_type, data)| tally_of_one(event_type, data.as_bytes())),
+                    );
                 }
                 Ok(())
             });

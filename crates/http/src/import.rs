@@ -44,7 +44,9 @@ pub async fn import(State(node): State<Node>, uri: Uri, body: Body) -> Result<Re
             BODY_ITEMS => {
                 Err(Problem::bad_request(format!("an import request is limited to {BODY_ITEMS} events")))
             }
-            _ => parse_line(line).map_err(|problem| problem.at(format_args!("line {number}"))),
+            _ => from_json(line)
+                .and_then(|event| to_import(&event))
+                .map_err(|problem| problem.at(format_args!("line {number}"))),
         });
         events.collect()
     });
@@ -59,12 +61,14 @@ pub async fn import(State(node): State<Node>, uri: Uri, body: Body) -> Result<Re
 }
 
 /// Checks one line of an import as the server will, so that a client can check a whole file before it sends any.
-pub fn check_import_line(line: &str) -> Result<(), Problem> {
-    parse_line(line).map(drop)
+/// Returns the event's stream.
+pub fn check_import_line(line: &str) -> Result<String, Problem> {
+    let event: EventIn = from_json(line)?;
+    to_import(&event)?;
+    event.own_stream().map(str::to_owned)
 }
 
-fn parse_line(line: &str) -> Result<ImportEvent, Problem> {
-    let event: EventIn = from_json(line)?;
+fn to_import(event: &EventIn<'_>) -> Result<ImportEvent, Problem> {
     let id: Uuid =
         event.id.ok_or_else(|| Problem::bad_request("it has no `id`, by which to know it again"))?;
     Ok(ImportEvent::new(event.own_stream()?, id, event.to_new_event()?, event.revision.map(Revision))?)

@@ -10,7 +10,16 @@ pub(crate) enum Task<T> {
 }
 
 impl<T: Send + 'static> Task<T> {
-    pub fn start(
+    /// Runs `work` on a thread of its own.
+    pub fn spawn(name: &str, work: impl FnOnce() -> Result<T, StorageError> + Send + 'static) -> Self {
+        match thread::Builder::new().name(name.to_owned()).spawn(work) {
+            Ok(thread) => Self::Running(thread),
+            Err(cause) => Self::Done(Err(StorageError::io(name, cause))),
+        }
+    }
+
+    /// Runs work that nobody is waiting for yet: in the background, where it gives way to requests, or else now.
+    pub fn upkeep(
         name: &str,
         background: bool,
         work: impl FnOnce() -> Result<T, StorageError> + Send + 'static,
@@ -18,10 +27,12 @@ impl<T: Send + 'static> Task<T> {
         if !background {
             return Self::Done(work());
         }
-        match thread::Builder::new().name(name.to_owned()).spawn(work) {
-            Ok(thread) => Self::Running(thread),
-            Err(cause) => Self::Done(Err(StorageError::io(name, cause))),
-        }
+        Self::spawn(name, || {
+            // Elsewhere, a priority belongs to the whole process.
+            #[cfg(target_os = "linux")]
+            rustix::process::nice(10).ok();
+            work()
+        })
     }
 
     pub fn is_done(&self) -> bool {

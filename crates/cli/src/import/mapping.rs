@@ -1,5 +1,6 @@
 //! Turns a row into an event, as one line of an import request.
 
+use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 use std::io::Write;
 
@@ -65,6 +66,7 @@ pub struct Mapping<'a> {
     table: &'a Table,
     /// `None` for a file whose rows are events already.
     templates: Option<Bound>,
+    tombstoned: &'a HashSet<String>,
     line: Vec<u8>,
 }
 
@@ -96,7 +98,7 @@ impl<'a> Mapped<'a> {
 }
 
 impl<'a> Mapping<'a> {
-    pub fn new(table: &'a Table, templates: &Templates) -> Result<Self> {
+    pub fn new(table: &'a Table, templates: &Templates, tombstoned: &'a HashSet<String>) -> Result<Self> {
         let has = |name: &str| table.columns().iter().any(|column| column == name);
         let is_export = has("stream") && has("type") && (has("data") || has("data_base64"));
         if table.columns().is_empty() || (is_export && templates.all().next().is_none()) {
@@ -105,7 +107,7 @@ impl<'a> Mapping<'a> {
                     "only a JSON export can be imported as it is; export to .jsonl, or give --stream and --type"
                 );
             }
-            return Ok(Self { table, templates: None, line: Vec::new() });
+            return Ok(Self { table, templates: None, tombstoned, line: Vec::new() });
         }
 
         let required = |template: &Option<Template>, name: &str| match (template, table.column(name)) {
@@ -133,7 +135,7 @@ impl<'a> Mapping<'a> {
             optional: optional.collect::<Result<_, _>>()?,
             tags: templates.tags.iter().map(|tag| tag.bind(table)).collect::<Result<_, _>>()?,
         };
-        Ok(Self { table, templates: Some(bound), line: Vec::new() })
+        Ok(Self { table, templates: Some(bound), tombstoned, line: Vec::new() })
     }
 
     /// Whether a row says when it happened, which tells it from an equal row of another day.
@@ -146,13 +148,19 @@ impl<'a> Mapping<'a> {
 
     /// Maps a row, and refuses it if the server would.
     pub fn checked(&mut self, row: &Row) -> Result<Mapped<'_>, BadRow> {
+        let tombstoned = self.tombstoned;
         let mapped = self.map(row)?;
         let json = str::from_utf8(mapped.json).expect("it was written from text");
-        annals_http::check_import_line(json).map_err(|problem| {
+        match annals_http::check_import_line(json) {
+            Ok(stream) if tombstoned.contains(&stream) => {
+                Err(row.reject(None, format!("stream {stream} is deleted for good")))
+            }
+            Ok(_) => Ok(mapped),
             // A place in our own JSON means nothing to the user.
-            row.reject(None, problem.detail.split(" at line 1 column").next().unwrap_or_default())
-        })?;
-        Ok(mapped)
+            Err(problem) => {
+                Err(row.reject(None, problem.detail.split(" at line 1 column").next().unwrap_or_default()))
+            }
+        }
     }
 
     pub fn map(&mut self, row: &Row) -> Result<Mapped<'_>, BadRow> {

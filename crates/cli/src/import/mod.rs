@@ -10,13 +10,18 @@ mod scope;
 mod send;
 mod template;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
+use annals_store::Revision;
 use annals_tables::{DateOrder, Decimal, Format, Options, Table};
 use anyhow::{Context, Result};
 use jiff::tz::{Offset, TimeZone};
+use serde::Deserialize;
 
-use crate::{client, output};
+use crate::client::{self, Client};
+use crate::output;
+use crate::read::JSON_LINES;
 use mapping::{Mapping, Templates};
 use rejects::Rejects;
 use repeats::Repeats;
@@ -81,11 +86,10 @@ struct Reading {
 pub fn run(args: Args) -> Result<()> {
     let in_file = || args.file.display().to_string();
     let client = args.client.connect()?;
-    // Before the long part, so that a wrong address is told at once.
-    client.get("/health/live", "*/*")?;
+    let tombstoned = tombstoned_streams(&client)?;
 
     let table = open(&args).with_context(in_file)?;
-    let mut mapping = Mapping::new(&table, &args.templates).with_context(in_file)?;
+    let mut mapping = Mapping::new(&table, &args.templates, &tombstoned).with_context(in_file)?;
     let mut rejects = Rejects::new(&args.file, args.errors.as_deref())?;
     let mut scope =
         Scope::begin(&client, &args.file, &args.templates, mapping.rows_have_times(), args.overlap)?;
@@ -113,6 +117,23 @@ pub fn run(args: Args) -> Result<()> {
         rejects.finish()?
     );
     args.output.print_one(&["appended", "known", "rejected"], &summary)
+}
+
+/// The streams that would refuse their rows.
+fn tombstoned_streams(client: &Client) -> Result<HashSet<String>> {
+    #[derive(Deserialize)]
+    struct Event {
+        stream: String,
+        revision: u64,
+    }
+
+    let mut lines = client.get("/v1/events?type=$streamDeleted&hidden=true", JSON_LINES)?;
+    let mut streams = HashSet::new();
+    while let Some(line) = lines.next()? {
+        let Event { stream, revision } = serde_json::from_str(line)?;
+        streams.extend((revision == Revision::DELETED.0).then_some(stream));
+    }
+    Ok(streams)
 }
 
 fn open(args: &Args) -> Result<Table> {

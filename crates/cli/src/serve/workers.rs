@@ -18,10 +18,9 @@ struct Worker {
 }
 
 impl Workers {
-    /// One for each core but one, which is left to the store's writer and its upkeep.
+    /// One for each core.
     pub fn start() -> io::Result<Self> {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        let cores = std::env::var("W").map_or(cores, |w| w.parse().unwrap());
         let worker = |_| {
             // Unlike the single-threaded scheduler, this one runs a task that has just been woken next. So a gRPC
             // reply is sent before the next call is begun, and the client works while the server does.
@@ -32,7 +31,7 @@ impl Workers {
                 .build()?;
             Ok(Worker { runtime, load: Arc::default() })
         };
-        (1..cores.max(2)).map(worker).collect::<Result<_, _>>().map(Self)
+        (0..cores).map(worker).collect::<Result<_, _>>().map(Self)
     }
 
     /// Runs a connection on the worker that has the fewest.

@@ -46,7 +46,7 @@ impl Flusher {
         }
         let layer = self.freeze()?;
         let index = self.index.clone();
-        self.flush = Some(Task::start("annals-index", self.background, move || write(&index, &layer)));
+        self.flush = Some(Task::upkeep("annals-index", self.background, move || write(&index, &layer)));
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl Flusher {
             self.finish_merge();
             let (shelf, stopping) = (self.index.shelf.clone(), self.stopping.clone());
             let merge = move || shelf.merge(|| stopping.load(Ordering::Relaxed));
-            self.merge = Some(Task::start("annals-merge", self.background, merge));
+            self.merge = Some(Task::upkeep("annals-merge", self.background, merge));
         }
     }
 

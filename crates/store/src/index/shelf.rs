@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lsm_tree::compaction::Leveled;
-use lsm_tree::config::{HashRatioPolicy, PinningPolicy};
+use lsm_tree::config::{BlockSizePolicy, HashRatioPolicy, PinningPolicy};
 use lsm_tree::{AbstractTree, AnyTree, Cache, Config, SeqNo, SequenceNumberCounter};
 use parking_lot::RwLock;
 
@@ -28,10 +28,11 @@ impl Shelf {
         let (next, visible) = (SequenceNumberCounter::default(), SequenceNumberCounter::default());
         let tree = Config::new(&folder, next.clone(), visible.clone())
             .use_cache(Arc::new(Cache::with_capacity_bytes(cache_bytes)))
+            .data_block_size_policy(BlockSizePolicy::all(2048))
             .data_block_hash_ratio_policy(HashRatioPolicy::all(1.33))
-            // Only the newest tables keep their filters and indexes outside the bounded cache.
-            .filter_block_pinning_policy(PinningPolicy::new([true, false]))
-            .index_block_pinning_policy(PinningPolicy::new([true, false]))
+            // Only the first two levels, which have a fixed size, keep their filters and indexes outside the bounded cache.
+            .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
+            .index_block_pinning_policy(PinningPolicy::new([true, true, false]))
             .open()
             .map_err(|error| failed(&folder, error))?;
         let used = tree.get_highest_persisted_seqno().unwrap_or(0);

@@ -69,7 +69,7 @@ impl Journal {
         }
         let spare = self.spare.get_or_insert_with(|| {
             let (folder, size) = (self.folder.clone(), segment_size(self.header.segment + 1, &self.options));
-            Task::start("annals-zero", self.options.background, move || zeroed_spare(&folder, size))
+            Task::upkeep("annals-zero", self.options.background, move || zeroed_spare(&folder, size))
         });
         // Growing the file costs less than waiting for the spare, up to a point.
         if used < size || (used < 2 * size && !spare.is_done()) {

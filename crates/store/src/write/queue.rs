@@ -72,7 +72,7 @@ impl Queue {
         let queue =
             Arc::new(Self { state: Mutex::default(), summons: Condvar::new(), writer: Mutex::new(writer) });
         let own = queue.clone();
-        match Task::start("annals-writer", true, move || own.run()) {
+        match Task::spawn("annals-writer", move || own.run()) {
             Task::Done(Err(error)) => Err(error),
             thread => Ok((queue, thread)),
         }

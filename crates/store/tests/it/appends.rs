@@ -3,8 +3,8 @@
 use std::thread;
 
 use annals_store::{
-    Append, AppendError, Condition, Expected, Invalid, NewEvent, Position, Revision, Selector, Store, Uuid,
-    limits,
+    Append, AppendError, Condition, Expected, Invalid, NewEvent, Options, Position, Revision, Selector,
+    Store, Uuid, limits,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -76,6 +76,26 @@ fn racing_writers_each_win_a_revision_once() {
     won.sort();
     assert_eq!(won, (0..revisions).collect::<Vec<_>>());
     assert_eq!(store.head().0, revisions);
+}
+
+#[test]
+fn writers_see_each_others_appends_while_the_index_is_flushed_all_the_time() {
+    let folder = TempDir::new().unwrap();
+    let store =
+        Store::open_with(folder.path(), Options { index_tail_bytes: 1, ..Options::default() }).unwrap();
+    thread::scope(|threads| {
+        for writer in 0..8 {
+            let store = &store;
+            threads.spawn(move || {
+                (1..=100).for_each(|n| {
+                    drop(append(store, &format!("a-{}", n % 5), Expected::Any, [writer << 8 | n]))
+                })
+            });
+        }
+    });
+    for name in (0..5).map(|n| format!("a-{n}")) {
+        assert!(stream(&store, &name).iter().map(|event| event.revision().0).eq(0..160), "{name}");
+    }
 }
 
 #[test]
