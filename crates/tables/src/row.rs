@@ -56,8 +56,13 @@ impl Row {
     }
 
     /// The value in `column` for use in a name: trimmed, and `None` if that leaves nothing or it is null.
+    /// The number `12.0` is `12` here, because that is how pandas saves the ids of a column with a gap in it.
     pub fn text(&self, column: ColumnId) -> Option<&str> {
-        Some(self.text[self.fields[column.0].span.clone()].trim()).filter(|text| !text.is_empty())
+        let text = match self.cell(column) {
+            Cell::Number(digits) => digits.strip_suffix(".0").unwrap_or(digits),
+            _ => self.text[self.fields[column.0].span.clone()].trim(),
+        };
+        Some(text).filter(|text| !text.is_empty())
     }
 
     /// Each name and value, in the file's order. A JSON row has only its own keys.

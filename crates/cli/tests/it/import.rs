@@ -113,7 +113,12 @@ fn templates_join_columns_and_leave_out_empty_ids_and_tags() {
         "--tag",
         "order:{order}",
     ];
-    import(&server, "log.csv", "n,day,clock,order\n1,01/02/2024,10:00,7\n2,13/02/2024,11:00,\n", &[&options]);
+    import(
+        &server,
+        "log.csv",
+        "n,day,clock,order\n1,01/02/2024,10:00,7.0\n2,13/02/2024,11:00,\n",
+        &[&options],
+    );
     let events = server.events("/v1/streams/a");
     assert_eq!(each(&events, "type"), json!(["Row {1}", "Row {2}"]));
     assert_eq!(each(&events, "time"), json!(["2024-02-01T10:00:00Z", "2024-02-13T11:00:00Z"]));

@@ -123,7 +123,8 @@ fn each_limit_admits_its_own_size_and_names_itself_beyond_that() {
     let text = |bytes: usize| "x".repeat(bytes);
     let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
     let to_a = |event| Append::to("a", Expected::Any, [event]);
-    let cases: [(usize, &dyn Fn(usize) -> Result<Append, Invalid>); 10] = [
+    type OfSize<'a> = &'a dyn Fn(usize) -> Result<Append, Invalid>;
+    let cases: [(usize, OfSize); 10] = [
         (limits::EVENT_BYTES, &|n| to_a(NewEvent::new("T").bytes(vec![0; n - 2]))),
         (limits::NAME_BYTES, &|n| Append::to(&text(n), Expected::Any, [event(1)])),
         (limits::NAME_BYTES, &|n| Append::delete(&text(n), Expected::Any)),

@@ -83,7 +83,7 @@ struct Following {
 impl<'a> Simulation<'a> {
     fn new(seed: u64, seen: &'a mut Seen) -> Self {
         let (clock, index, mut random) = (Clock::new(), TempDir::new().unwrap(), Random::new(seed));
-        let disk = FaultyDisk::new(seed, (seed % 2 == 0).then(|| index.path().join("index")));
+        let disk = FaultyDisk::new(seed, seed.is_multiple_of(2).then(|| index.path().join("index")));
         // Upkeep on other threads makes a run harder to repeat, so most seeds do without.
         let options = Options { background: seed % 10 == 8, ..clock.tiny_options() };
         let store = Store::open_on(disk.clone(), options.clone()).unwrap();
