@@ -65,7 +65,7 @@ pub fn from_json<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
             return too_deep.into();
         }
         Problem::bad_request(format!(
-            "the JSON is not valid: {}",
+            "the JSON is not as expected: {}",
             error.to_string().lines().next().unwrap_or_default()
         ))
     })
@@ -199,6 +199,9 @@ pub struct EventIn<'a> {
     causation: Option<Text<'a>>,
     /// The revision that it had where it was read. It does not set the new one.
     pub revision: Option<u64>,
+    /// In an import: an earlier event of its stream has the same id, so this one goes by its `revision`.
+    #[serde(default)]
+    pub repeats_id: bool,
     #[serde(rename = "position")]
     #[schema(value_type = Option<u64>, read_only)]
     _position: Option<IgnoredAny>,

@@ -17,10 +17,12 @@ pub struct Imported {
     appended: u64,
     /// Events whose ids their streams held already.
     known: u64,
+    /// How many of those have been deleted or truncated since. They stay so.
+    hidden: u64,
     refused: Vec<Refused>,
 }
 
-/// An event whose stream takes no more events.
+/// An event that its stream would not take.
 #[derive(Serialize, ToSchema)]
 struct Refused {
     /// Its place among the request's events, from 0.
@@ -56,6 +58,7 @@ pub async fn import(State(node): State<Node>, uri: Uri, body: Body) -> Result<Re
     Ok(json::response(&Imported {
         appended: imported.appended,
         known: imported.known,
+        hidden: imported.hidden,
         refused: refused.collect(),
     }))
 }
@@ -71,5 +74,11 @@ pub fn check_import_line(line: &str) -> Result<String, Problem> {
 fn to_import(event: &EventIn<'_>) -> Result<ImportEvent, Problem> {
     let id: Uuid =
         event.id.ok_or_else(|| Problem::bad_request("it has no `id`, by which to know it again"))?;
-    Ok(ImportEvent::new(event.own_stream()?, id, event.to_new_event()?, event.revision.map(Revision))?)
+    Ok(ImportEvent::new(
+        event.own_stream()?,
+        id,
+        event.to_new_event()?,
+        event.revision.map(Revision),
+        event.repeats_id,
+    )?)
 }

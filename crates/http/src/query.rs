@@ -142,5 +142,5 @@ pub fn parse_time(key: &str, value: &str) -> Result<Timestamp, Problem> {
     let in_utc =
         || Offset::UTC.to_timestamp(value.parse::<DateTime>().ok().filter(|_| !value.contains('['))?).ok();
     let time = value.parse().ok().or_else(with_plus).or_else(in_utc);
-    time.ok_or_else(|| bad_value(key, value, "a time such as 2027-01-02T10:00:00Z"))
+    time.ok_or_else(|| bad_value(key, value, "a time such as 2027-01-02T10:00:00Z, before 9999-12-30"))
 }

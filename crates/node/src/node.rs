@@ -47,10 +47,10 @@ impl Node {
                 torn.path.display()
             );
         }
-        // KurrentDB's clients count on a log that starts with a system event.
+        // KurrentDB's clients count on a log that starts with a system event, and wait for this stream.
         if store.head() == Position(0) {
-            let created = NewEvent::new("$created").json(format!(r#"{{"store":"{}"}}"#, store.id()));
-            store.append(Append::to("$annals", Expected::NoStream, [created]).map_err(AppendError::from)?)?;
+            let first = NewEvent::new("$UsersStreamInitialized").json("{}");
+            store.append(Append::to("$users", Expected::NoStream, [first]).map_err(AppendError::from)?)?;
         }
         Ok(Self { store, stopping: Arc::default() })
     }

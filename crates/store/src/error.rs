@@ -66,7 +66,7 @@ pub enum StorageError {
     )]
     UnknownFormat { path: PathBuf, found: u32 },
     #[error(
-        "the index in {} failed: {cause}; if the disk is sound, stop the store and delete that folder to rebuild it",
+        "the index in {} failed: {cause}; if the disk is sound, stop the store and move that folder away to rebuild it",
         path.display()
     )]
     Index { path: PathBuf, cause: String },
@@ -91,6 +91,10 @@ pub enum OpenError {
         path.display()
     )]
     LogMissing { path: PathBuf },
+    #[error("{} holds a log's files itself; move them into a folder named log inside it, or name its parent", path.display())]
+    LogMisplaced { path: PathBuf },
+    #[error("{} is damaged; it holds no events, so delete it and open the store again", path.display())]
+    ClosedMarkDamaged { path: PathBuf },
     #[error(transparent)]
     Storage(#[from] StorageError),
 }

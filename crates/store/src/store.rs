@@ -18,7 +18,8 @@ use crate::task::Task;
 use crate::write::{Queue, Writer};
 use crate::{
     Append, AppendError, Appended, Follower, OpenError, Options, Pending, Position, ReadError, ReadOptions,
-    Reader, Revision, Selector, Start, StorageError, StreamMetadata, StreamSelector, TornTail, names,
+    Reader, Revision, Selector, Start, StorageError, StreamMetadata, StreamSelector, StreamWritten, TornTail,
+    names,
 };
 
 /// An open event store. Clones share it, and it closes when the last one is dropped.
@@ -168,6 +169,20 @@ impl Store {
         let stream = StreamView::open(&self.0.shared, stream.to_owned())?;
         stream.check_not_tombstoned()?;
         Ok(stream.metadata.as_deref().cloned())
+    }
+
+    /// What an append of the event with this id at this revision was answered, if there was one. Hidden
+    /// events count, and no event is read.
+    pub fn stored_at(
+        &self,
+        stream: &str,
+        revision: Revision,
+        id: Uuid,
+    ) -> Result<Option<StreamWritten>, StorageError> {
+        let mut stream = StreamView::open(&self.0.shared, stream.to_owned())?;
+        let is_there = stream.has_id_at(&self.0.shared, revision, id)?;
+        let hidden = revision.0 < stream.first_kept();
+        Ok(is_there.then_some(StreamWritten { stream: stream.name, revision: Some(revision), hidden }))
     }
 
     /// Commits the appends that are queued, saves the index, ends all reads and followers, and releases the

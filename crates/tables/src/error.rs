@@ -17,6 +17,12 @@ pub enum TableError {
     /// The file is not the one that was surveyed.
     #[error("the file changed while it was being read; try again once nothing is writing to it")]
     Changed,
+    /// Files with different layouts were joined, so the rows below would land in the wrong columns.
+    #[error("line {line} repeats the header with its columns in another order; split the file there")]
+    HeaderReordered {
+        /// The line of the second header.
+        line: u64,
+    },
     /// There is not even a header.
     #[error("there is no header and no data; check the export that made the file")]
     Empty,

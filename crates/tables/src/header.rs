@@ -42,6 +42,14 @@ impl Header {
             // With one column, a value may well be the same word as the name.
             && self.named() > 1
     }
+
+    /// Whether `record` has the same names in any order. Ask [`Header::is_repeated_by`] first.
+    pub fn is_shuffled_in(&self, record: &Record) -> bool {
+        let values = || record.trimmed().filter(|value| !value.is_empty());
+        values().all(|value| self.names.iter().any(|name| alike(name, value)))
+            && self.named() > 1
+            && self.names.iter().all(|name| name.is_empty() || values().any(|value| alike(name, value)))
+    }
 }
 
 /// The error for a file in which [`Header::find`] finds nothing.

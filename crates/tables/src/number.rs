@@ -67,9 +67,12 @@ impl<'a> Numeral<'a> {
         })
     }
 
-    /// Whether this could also be a phone number (`612 345 678`), a footnote (`(1)`) or a grade (`2-`).
+    /// Whether this could also be a phone number (`612 345 678`), a footnote (`(1)`), a grade (`2-`) or an IP
+    /// address.
     pub fn is_doubtful(&self) -> bool {
-        self.group_mark == Some(' ') || self.sign == Sign::Ledger
+        self.group_mark == Some(' ')
+            || self.sign == Sign::Ledger
+            || self.whole.parse::<std::net::Ipv4Addr>().is_ok()
     }
 
     pub fn write_json(&self, out: &mut String) {

@@ -1,12 +1,13 @@
 //! A row with named, typed cells.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::columns::Columns;
-use crate::number::Numeral;
+use crate::number::{Numeral, split_digits};
 use crate::record::{Field, Kind};
 use crate::typing::{ColumnType, parse_bool};
-use crate::{BadRow, ColumnId};
+use crate::{BadRow, ColumnId, Decimal};
 
 /// One value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub struct Row {
     fields: Vec<Field>,
     /// The columns that this row has, in the file's order.
     present: Vec<usize>,
+    /// Where `text` has each of those as the file wrote it.
+    written: Vec<Range<usize>>,
 }
 
 impl Row {
@@ -56,18 +59,38 @@ impl Row {
     }
 
     /// The value in `column` for use in a name: trimmed, and `None` if that leaves nothing or it is null.
-    /// The number `12.0` is `12` here, because that is how pandas saves the ids of a column with a gap in it.
+    /// `12.0` is `12` here, because that is how pandas saves the ids of a column with a gap in it.
     pub fn text(&self, column: ColumnId) -> Option<&str> {
-        let text = match self.cell(column) {
-            Cell::Number(digits) => digits.strip_suffix(".0").unwrap_or(digits),
-            _ => self.text[self.fields[column.0].span.clone()].trim(),
-        };
+        let text = self.text[self.fields[column.0].span.clone()].trim();
+        let text = text.strip_suffix(".0").filter(|whole| split_digits(whole).1.is_empty()).unwrap_or(text);
         Some(text).filter(|text| !text.is_empty())
     }
 
     /// Each name and value, in the file's order. A JSON row has only its own keys.
     pub fn cells(&self) -> impl Iterator<Item = (&str, Cell<'_>)> {
         self.present.iter().map(|&index| (self.columns.names[index].as_str(), self.cell(ColumnId(index))))
+    }
+
+    /// Gives `visit` each value that is not empty, in a form by which the row can be known again: `1,50` and
+    /// `1.5` are the same, as are `TRUE` and `true`. Unlike a cell's type, it does not depend on other rows.
+    pub fn each_plain_value(&self, mut visit: impl FnMut(ColumnId, &str)) {
+        let mut digits = String::new();
+        for (&index, written) in self.present.iter().zip(&self.written) {
+            let text = self.text[written.clone()].trim();
+            if text.is_empty() || self.fields[index].kind == Kind::Null {
+                continue;
+            }
+            let number =
+                Numeral::parse(text, Decimal::Point).or_else(|| Numeral::parse(text, Decimal::Comma));
+            let plain = number.map(|mut number| {
+                number.fraction =
+                    number.fraction.map(|all| all.trim_end_matches('0')).filter(|left| !left.is_empty());
+                digits.clear();
+                number.write_json(&mut digits);
+                digits.as_str()
+            });
+            visit(ColumnId(index), plain.or(parse_bool(text)).unwrap_or(text));
+        }
     }
 
     /// Appends [`Row::cells`] to `out` as a JSON object on one line.
@@ -102,7 +125,15 @@ impl Row {
 
     pub(crate) fn new(columns: Arc<Columns>) -> Row {
         let fields = vec![Field::default(); columns.names.len()];
-        Row { columns, line: 0, input: String::new(), text: String::new(), fields, present: Vec::new() }
+        Row {
+            columns,
+            line: 0,
+            input: String::new(),
+            text: String::new(),
+            fields,
+            present: Vec::new(),
+            written: Vec::new(),
+        }
     }
 
     /// Empties the row, and takes `input` in exchange for a spare buffer.
@@ -110,6 +141,7 @@ impl Row {
         self.line = line;
         std::mem::swap(&mut self.input, input);
         self.text.clear();
+        self.written.clear();
         // Only the cells in use, so that sparse rows of a wide table stay cheap.
         for index in self.present.drain(..) {
             self.fields[index] = Field::default();
@@ -143,5 +175,11 @@ impl Row {
         };
         self.fields[column.0] = Field { kind, span: start..self.text.len() };
         self.present.push(column.0);
+        let mut written = start..self.text.len();
+        if self.text[start..] != *value {
+            self.text.push_str(value);
+            written = written.end..self.text.len();
+        }
+        self.written.push(written);
     }
 }

@@ -1,15 +1,15 @@
 //! Turns a row into an event, as one line of an import request.
 
 use std::collections::HashSet;
-use std::hash::{Hash, Hasher};
+use std::hash::Hasher;
 use std::io::Write;
 
 use annals_store::limits;
 use annals_tables::{BadRow, Cell, ColumnId, Row, Table};
 use anyhow::{Result, bail};
 use siphasher::sip128::{Hasher128, SipHasher13};
-use uuid::Uuid;
 
+use super::scope::Ids;
 use super::template::Template;
 
 /// A line whose id is not settled yet starts with this.
@@ -81,19 +81,24 @@ struct Bound {
 /// A row as an event.
 pub struct Mapped<'a> {
     pub row_line: u64,
-    /// A hash of all that the event says. Equal rows have the same.
+    /// A hash of all that the event says, or of its stream and id if it came with one.
     pub content: u128,
     json: &'a mut [u8],
     has_own_id: bool,
 }
 
-impl<'a> Mapped<'a> {
-    /// The line to send. The event gets `id` unless it came with one.
-    pub fn with_id(self, id: Uuid) -> &'a [u8] {
+impl Mapped<'_> {
+    /// Adds the line to send. `repeat` is how many rows with the same `content` came before it.
+    pub fn write(self, ids: &Ids, repeat: u64, out: &mut Vec<u8>) {
         if !self.has_own_id {
-            id.hyphenated().encode_lower(&mut self.json[ID_AT..]);
+            ids.of(self.content, repeat).hyphenated().encode_lower(&mut self.json[ID_AT..]);
         }
-        self.json
+        out.extend_from_slice(self.json);
+        if self.has_own_id && repeat > 0 {
+            out.pop();
+            out.extend_from_slice(br#","repeats_id":true}"#);
+        }
+        out.push(b'\n');
     }
 }
 
@@ -117,8 +122,7 @@ impl<'a> Mapping<'a> {
                 let columns = table.columns();
                 let shown = &columns[..columns.len().min(30)];
                 bail!(
-                    "give each row's {name} with --{name}, such as --{name} '{{{}}}'; the columns are {shown:?}",
-                    shown[0]
+                    "give each row's {name} with --{name}, as in --{name} '{{COLUMN}}'; the columns are {shown:?}"
                 )
             }
         };
@@ -178,15 +182,23 @@ impl<'a> Mapping<'a> {
                 content
             }
             None => {
+                let text = |key| {
+                    row.cells().find_map(|(name, cell)| match cell {
+                        Cell::Text(text) if name == key => Some(text),
+                        _ => None,
+                    })
+                };
                 has_own_id = row.cells().any(|(name, _)| name == "id");
                 if has_own_id {
                     line.clear();
                     row.write_json(line);
+                    let [stream, id] = ["stream", "id"].map(|key| text(key).unwrap_or_default());
+                    SipHasher13::new().hash([id, stream].concat().as_bytes()).as_u128()
                 } else {
                     row.write_json(line);
                     line.remove(PLACEHOLDER.len());
+                    SipHasher13::new().hash(line).as_u128()
                 }
-                SipHasher13::new().hash(line).as_u128()
             }
         };
         Ok(Mapped { row_line: row.line(), content, json: line, has_own_id })
@@ -238,28 +250,19 @@ fn write_key(key: &str, value: &impl serde::Serialize, out: &mut Vec<u8>) {
 }
 
 /// The same for a row that was saved again with its columns in another order, other case in their names, or
-/// its time spelt another way. Event ids come from this, so it must never change.
+/// its time and numbers spelt another way. Event ids come from this, so it must never change.
 fn content(envelope: &[u8], row: &Row, time: Option<&Template<ColumnId>>, table: &Table) -> u128 {
-    let is_time = |name: &str| {
-        time.is_some_and(|time| time.columns().any(|column| table.columns()[column.index()] == name))
-    };
-    let cells = row.cells().filter_map(|(name, cell)| {
-        let value = match cell {
-            Cell::Bool(value) => {
-                if value {
-                    "true"
-                } else {
-                    "false"
-                }
-            }
-            Cell::Number(text) | Cell::Text(text) | Cell::Json(text) if !is_time(name) => text,
-            _ => return None,
-        };
-        let mut hasher = SipHasher13::new();
-        name.bytes().for_each(|byte| byte.to_ascii_lowercase().hash(&mut hasher));
-        hasher.write_u8(0xff);
-        hasher.write(value.as_bytes());
-        Some(hasher.finish128().as_u128())
+    let mut sum = SipHasher13::new().hash(envelope).as_u128();
+    row.each_plain_value(|column, value| {
+        if time.is_none_or(|time| time.columns().all(|of_time| *of_time != column)) {
+            let mut hasher = SipHasher13::new();
+            table.columns()[column.index()]
+                .bytes()
+                .for_each(|byte| hasher.write_u8(byte.to_ascii_lowercase()));
+            hasher.write_u8(0xff);
+            hasher.write(value.as_bytes());
+            sum = sum.wrapping_add(hasher.finish128().as_u128());
+        }
     });
-    cells.fold(SipHasher13::new().hash(envelope).as_u128(), u128::wrapping_add)
+    sum
 }

@@ -110,6 +110,12 @@ pub fn run(args: Args) -> Result<()> {
     rejects.settle()?;
 
     let sent = send::all(&client, &table, mapping, scope.settle(&client)?, repeats.count()?, &mut rejects)?;
+    if sent.hidden > 0 {
+        eprintln!(
+            "Of the known events, {} have been deleted or truncated since they were stored, and stay so",
+            sent.hidden
+        );
+    }
     let summary = format!(
         r#"{{"appended":{},"known":{},"rejected":{}}}"#,
         sent.appended,

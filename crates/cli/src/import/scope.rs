@@ -36,7 +36,7 @@ pub enum Overlap {
 }
 
 /// What the log remembers of a file.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Remembered {
     scope: Uuid,
     /// The smallest of the rows' hashes, each with the line that first had it.
@@ -107,10 +107,10 @@ impl Scope {
             return Ok(Ids(Uuid::nil()));
         };
         let own = self.content.finish128().as_u128();
-        if let Some(same) = recall(client, &memory_stream(own))? {
-            return Ok(Ids(same.scope));
-        }
+        let same_content = recall(client, &memory_stream(own))?;
         let scope = match (earlier, self.overlap) {
+            (Some(earlier), _) if same_content.as_ref() == Some(&earlier) => return Ok(Ids(earlier.scope)),
+            _ if let Some(same) = same_content => same.scope,
             (Some(earlier), Some(Overlap::Skip)) => earlier.scope,
             (None, Some(Overlap::Skip)) => bail!(
                 "rows with no --time can be matched only against an earlier import of the same file name, \

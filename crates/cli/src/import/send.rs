@@ -22,6 +22,7 @@ const BATCH_BYTES: usize = 1 << 20;
 pub struct Sent {
     pub appended: u64,
     pub known: u64,
+    pub hidden: u64,
     refused: Vec<Refused>,
 }
 
@@ -62,9 +63,7 @@ pub fn all(
                 return Ok(());
             };
             batch.lines.push(event.row_line);
-            let id = ids.of(event.content, repeats.next().context("cannot read a temporary file")?);
-            batch.body.extend_from_slice(event.with_id(id));
-            batch.body.push(b'\n');
+            event.write(&ids, repeats.next().context("cannot read a temporary file")?, &mut batch.body);
             if batch.body.len() >= BATCH_BYTES { hand_over(mem::take(&mut batch)) } else { Ok(()) }
         });
         let made = made.and_then(|()| hand_over(batch));
@@ -81,6 +80,7 @@ fn post(client: &Client, batches: Receiver<Batch>, rejects: &mut Rejects) -> Res
         let sent: Sent = serde_json::from_str(&client.post("/v1/import", JSON_LINES, &batch.body)?)?;
         total.appended += sent.appended;
         total.known += sent.known;
+        total.hidden += sent.hidden;
         let events: Vec<_> =
             batch.body.split(|byte| *byte == b'\n').take_while(|_| !sent.refused.is_empty()).collect();
         for Refused { index, reason } in sent.refused {

@@ -98,3 +98,24 @@ fn an_export_imports_into_another_store_unchanged_and_into_its_own_not_at_all() 
         );
     }
 }
+
+#[test]
+fn an_export_keeps_repeated_ids_and_does_not_half_restore_a_deleted_stream() {
+    let (from, to) = (Server::start(), Server::start());
+    let id = uuid::Uuid::new_v4().to_string();
+    from.run(&["append", "a", "First", "--id", &id]);
+    from.run(&["append", "a", "Second", "--id", &id, "--expected", "0"]);
+    from.append("a", &["Many"; 50]);
+    let file = from.folder.path().join("a.jsonl").display().to_string();
+    from.run(&["export", "--to", &file]);
+    assert_eq!(to.run_json(&["import", &file])[0]["appended"], 52);
+    assert_eq!(to.run_json(&["import", &file])[0]["known"], 52);
+
+    from.send("DELETE", "/v1/streams/a", &[], "");
+    let said = from.command(&["import", &file]).output().unwrap().stderr;
+    assert_says(&String::from_utf8(said).unwrap(), &["52 have been deleted"]);
+    from.get("/v1/streams/a").problem(404, &[]);
+
+    from.run(&["export", "--to", &file]);
+    assert_eq!(to.run_json(&["import", &file]), [json!({"appended": 0, "known": 0, "rejected": 0})]);
+}

@@ -176,7 +176,10 @@ fn identical_rows_are_separate_events_and_importing_them_again_adds_none() {
         let contents = format!("Case ID,Activity,When\n{}", "1,Same,2024-01-01\n".repeat(300));
         assert_eq!(import(&server, "log.csv", &contents, &[options]), [300, 0, 0]);
         assert_eq!(import(&server, "renamed.csv", &contents, &[options]), [0, 300, 0]);
-        assert_eq!(import(&server, "log.csv", &(contents + "2,New,2024-01-02\n"), &[options]), [1, 300, 0]);
+        assert_eq!(
+            import(&server, "renamed.csv", &(contents + "2,New,2024-01-02\n"), &[options]),
+            [1, 300, 0]
+        );
     }
 }
 
@@ -228,4 +231,17 @@ fn an_interrupted_import_carries_on_with_no_duplicates() {
             .map(|event| event["type"].clone())
             .eq((0..ROWS).map(|n| json!(format!("Step {}", n % (ROWS / 2)))))
     );
+}
+
+#[test]
+fn a_row_is_known_again_though_other_rows_change_its_columns_types() {
+    let server = Server::start();
+    let first = "Case ID;Activity;When;Amount;Paid\n1;A;2024-01-01;1,50;TRUE\n";
+    assert_eq!(import(&server, "log.csv", first, &[TIMED]), [1, 0, 0]);
+    assert_eq!(
+        import(&server, "log.csv", &format!("{first}2;A;2024-01-01;pending;maybe\n"), &[TIMED]),
+        [1, 1, 0]
+    );
+    assert_eq!(import(&server, "log.csv", &first.replace("1,50", "1,5"), &[TIMED]), [0, 1, 0]);
+    assert_eq!(import(&server, "log.csv", &first.replace("1,50", "15"), &[TIMED]), [1, 0, 0]);
 }

@@ -20,6 +20,9 @@ impl LocalDisk {
         let failed = |cause| StorageError::io(folder, cause);
         let folder = std::path::absolute(folder).map_err(failed)?;
         let log = folder.join("log");
+        if folder.join(crate::log::first_segment_name()).exists() {
+            return Err(OpenError::LogMisplaced { path: folder });
+        }
         create_folder(&log).map_err(failed)?;
 
         let lock = options().create(true).open(folder.join("lock")).map_err(failed)?;

@@ -36,6 +36,10 @@ impl SegmentName {
     }
 }
 
+pub(crate) fn first_segment_name() -> String {
+    SegmentName { number: 0, first: Position(1) }.log()
+}
+
 #[derive(Clone)]
 pub(crate) struct Folder(pub Arc<dyn Disk>);
 

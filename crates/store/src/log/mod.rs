@@ -13,7 +13,7 @@ mod offsets;
 mod recovery;
 mod segments;
 
-pub(crate) use folder::Folder;
+pub(crate) use folder::{Folder, first_segment_name};
 pub(crate) use group::Group;
 pub(crate) use header::Identity;
 pub(crate) use journal::Journal;

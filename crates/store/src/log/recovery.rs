@@ -67,7 +67,11 @@ pub(crate) fn find(folder: Folder, options: &Options) -> Result<Found, OpenError
     }
     let mut closed_at = Position(0);
     if was_closed {
-        let mark = folder.open(CLOSED)?.read_header(Kind::Closed, last.first)?;
+        let mark =
+            folder.open(CLOSED)?.read_header(Kind::Closed, last.first).map_err(|error| match error {
+                StorageError::Damaged { path, .. } => OpenError::ClosedMarkDamaged { path },
+                other => other.into(),
+            })?;
         if mark.identity != header.identity {
             return Err(file.damaged(last.first, "it belongs to another store").into());
         }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
+use uuid::Uuid;
 
 use super::links;
 use crate::index::{Cursor, Kind, Term, View};
@@ -71,6 +72,12 @@ impl StreamView {
     pub fn first_visible(&mut self, shared: &Shared) -> Result<u64, StorageError> {
         let by_age = self.expiry(shared).map_or(Ok(0), |expiry| self.recorded_by(shared, expiry))?;
         Ok(self.first_kept().max(by_age))
+    }
+
+    pub fn has_id_at(&mut self, shared: &Shared, revision: Revision, id: Uuid) -> Result<bool, StorageError> {
+        let index = &*shared.index;
+        Ok(revision.0 < self.len()
+            && self.cursor.entry(index, revision.0)?.fingerprint() == index.hasher().fingerprint(id))
     }
 
     /// How many of its events had been recorded by `time`.

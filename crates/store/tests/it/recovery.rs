@@ -132,6 +132,74 @@ fn a_folder_that_lost_its_log_is_not_taken_for_a_new_store() {
 }
 
 #[test]
+fn a_bare_copy_of_the_log_is_not_taken_for_a_new_store() {
+    let folder = written(3, false);
+    assert!(matches!(open(&folder.path().join("log")), Err(OpenError::LogMisplaced { .. })));
+}
+
+#[test]
+fn a_damaged_closing_mark_can_be_deleted() {
+    let folder = written(3, false);
+    fs::write(folder.path().join("log/closed"), "").unwrap();
+    let Err(OpenError::ClosedMarkDamaged { path }) = open(folder.path()) else {
+        panic!("it was not reported")
+    };
+    fs::remove_file(path).unwrap();
+    assert_eq!(ids(&everything(&open(folder.path()).unwrap())), [1, 2, 3]);
+}
+
+#[test]
+fn while_the_index_cannot_be_written_appends_stop_cleanly_and_then_resume() {
+    let folder = TempDir::new().unwrap();
+    let store = open(folder.path()).unwrap();
+    let tables = folder.path().join("index/tables");
+    fs::remove_dir(&tables).unwrap();
+    let send =
+        |id| store.append(Append::to(&format!("order-{id}"), Expected::NoStream, [event(id)]).unwrap());
+    let (refused, error) = (1..1000).find_map(|id| Some((id, send(id).err()?))).unwrap();
+    assert!(matches!(error, AppendError::NotStored(StorageError::Index { .. })), "{error}");
+    assert_eq!(stream(&store, "$streams").len() as u128, refused - 1);
+
+    fs::create_dir(tables).unwrap();
+    (refused..300).for_each(|id| drop(send(id).unwrap()));
+    drop(store);
+    assert_eq!(stream(&open(folder.path()).unwrap(), "$streams").len(), 299);
+}
+
+#[test]
+fn a_torn_or_altered_index_table_is_rebuilt_or_reported_and_never_believed() {
+    let sound = written(200, false);
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..60 {
+        let folder = TempDir::new().unwrap();
+        copy_folder(sound.path(), folder.path());
+        let tables = fs::read_dir(folder.path().join("index/tables")).unwrap();
+        let table = tables.map(|entry| entry.unwrap().path()).max().unwrap();
+        let mut bytes = fs::read(&table).unwrap();
+        let at = random.usize(..bytes.len());
+        if round % 3 == 0 {
+            bytes.truncate(at)
+        } else {
+            bytes[at] ^= 1 << random.u8(..8)
+        }
+        fs::write(table, bytes).unwrap();
+
+        let store = open(folder.path()).unwrap();
+        for (name, count) in [("order-0", 66), ("order-1", 67), ("order-2", 67), ("$ce-order", 200)] {
+            let read = store
+                .read_stream(name, ReadOptions::default())
+                .and_then(Iterator::collect::<Result<Vec<_>, _>>);
+            match read {
+                Ok(events) => assert_eq!(events.len(), count),
+                Err(error) => {
+                    assert!(matches!(error, ReadError::Storage(StorageError::Index { .. })), "{error}")
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn derived_files_that_are_missing_damaged_or_foreign_are_rebuilt() {
     let spoilers: [fn(&Path); 5] = [
         |folder| fs::remove_dir_all(folder.join("index")).unwrap(),

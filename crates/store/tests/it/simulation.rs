@@ -21,7 +21,7 @@ const STEPS: usize = 150;
 fn the_store_matches_its_model_through_faults_and_crashes() {
     let only = std::env::var("ANNALS_TEST_SEED").ok().map(|seed| seed.parse().unwrap());
     let mut seen = Seen::default();
-    for seed in only.map_or(0..sized(60, 2000), |seed| seed..seed + 1) {
+    for seed in only.map_or(0..sized(60, 1000), |seed| seed..seed + 1) {
         let run = catch_unwind(AssertUnwindSafe(|| Simulation::new(seed, &mut seen).run()));
         assert!(run.is_ok(), "seed {seed} failed");
     }

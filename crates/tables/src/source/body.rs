@@ -71,6 +71,9 @@ impl<R: Records> Records for Body<'_, R> {
     fn read(&mut self, record: &mut Record) -> Result<bool, TableError> {
         while self.records.read(record)? {
             if record.line > self.header.line && !self.header.is_repeated_by(record) {
+                if self.header.is_shuffled_in(record) {
+                    return Err(TableError::HeaderReordered { line: record.line });
+                }
                 self.check_width(record);
                 return Ok(true);
             }

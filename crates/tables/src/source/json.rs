@@ -28,7 +28,11 @@ impl Json {
     pub fn new(open: impl Fn() -> Result<Text, TableError>, format: Format) -> Result<Json, TableError> {
         let mut json =
             Json { text: open()?, framing: Framing::Concatenated, parser: ObjectParser::default() };
-        if json.next_token()?.ok_or(TableError::Empty)? == b'[' {
+        let Some(first) = json.next_token()? else {
+            // No lines are how JSON Lines says no rows.
+            return if format == Format::Jsonl { Ok(json) } else { Err(TableError::Empty) };
+        };
+        if first == b'[' {
             json.text.skip(1);
             json.framing = Framing::Array;
             return Ok(json);

@@ -60,10 +60,11 @@ impl Source {
     /// Finds the table from the start of the file.
     pub fn open(path: &Path, options: &Options) -> Result<Source, TableError> {
         let version = Version::of(path)?;
-        if version.bytes == 0 {
+        let format = options.format.map_or_else(|| Format::of(path), Ok)?;
+        if version.bytes == 0 && format != Format::Jsonl {
             return Err(TableError::Empty);
         }
-        let layout = match options.format.map_or_else(|| Format::of(path), Ok)? {
+        let layout = match format {
             format @ (Format::Csv | Format::Tsv) => {
                 let (dialect, header, widths) = dialect::find(path, format, options)?;
                 Layout::Delimited { dialect, header, widths }

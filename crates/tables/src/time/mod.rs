@@ -30,7 +30,7 @@ pub enum TimeError {
     #[error("{0:?} does not name one time zone; write an offset such as +01:00 instead")]
     UnclearZone(String),
     /// The calendar has no such day.
-    #[error("{0:?} is not a day in the calendar; check its day and month")]
+    #[error("{0:?} is not a day in the calendar up to 30 December 9999; check its day and month")]
     NoSuchDate(String),
     /// It is a date only in another order than the one in force.
     #[error("{0:?} is not a date in the order given by --date-order; correct one or the other")]

@@ -64,3 +64,8 @@ fn a_column_is_found_despite_case_and_spacing_unless_that_is_ambiguous() {
     assert_mentions(&table.column("name").unwrap_err().to_string(), &["\"Name\", \"NAME\"", "exactly"]);
     assert_mentions(&table.column("end").unwrap_err().to_string(), &["\"end\"", "\"start_time\""]);
 }
+
+#[test]
+fn a_header_that_comes_again_in_another_order_stops_the_file() {
+    assert_mentions(&csv("id,step,n\n1,A,1\nstep,ID,n\nB,2,2\n").error(), &["line 3", "another order"]);
+}

@@ -77,3 +77,8 @@ fn text_for_names_is_trimmed_and_never_empty() {
     });
     assert_eq!(texts[0].as_ref().unwrap(), &["x", "1234.5", "none", "31.01.2024"]);
 }
+
+#[test]
+fn addresses_stay_text_beside_decimal_commas() {
+    assert_eq!(csv("ip;amount\n192.168.100.200;1,5\n").rows(), [r#"{"ip":"192.168.100.200","amount":1.5}"#]);
+}
