@@ -59,7 +59,11 @@ pub struct Printer<W: Write> {
 }
 
 enum Sink<W: Write> {
-    Table { out: TabWriter<BufWriter<W>>, waiting: usize },
+    /// No buffer goes under this one, whose flush would not reach it.
+    Table {
+        out: TabWriter<W>,
+        waiting: usize,
+    },
     Json(BufWriter<W>),
     Csv(Box<csv::Writer<W>>),
 }
@@ -70,7 +74,7 @@ impl<W: Write> Printer<W> {
         let sink = match format {
             Format::Json => Sink::Json(BufWriter::with_capacity(256 << 10, out)),
             Format::Table => {
-                let mut out = TabWriter::new(BufWriter::new(out));
+                let mut out = TabWriter::new(out);
                 writeln!(out, "{}", columns.join("\t").to_uppercase())?;
                 Sink::Table { out, waiting: 0 }
             }

@@ -2,10 +2,12 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
+use std::sync::mpsc;
+use std::thread;
 
 use serde_json::{Value, json};
 
-use crate::server::{Server, annals, assert_says, each, failure};
+use crate::server::{PATIENCE, Server, annals, assert_says, each, failure};
 
 #[test]
 fn append_and_read_take_their_options() {
@@ -59,16 +61,21 @@ fn what_users_wrote_stays_text_in_a_table_and_in_csv() {
 }
 
 #[test]
-fn follow_prints_each_event_as_it_comes() {
+fn follow_prints_each_event_as_it_comes_in_every_format() {
     let server = Server::start();
-    server.append("a", &["Old"]);
-    let mut follower =
-        server.command(&["read", "a", "--follow", "--limit", "2"]).stdout(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines().map(Result::unwrap);
-    assert_says(&lines.next().unwrap(), &["Old"]);
-    server.append("a", &["New"]);
-    assert_says(&lines.next().unwrap(), &["New"]);
-    assert!(follower.wait().unwrap().success());
+    for format in ["json", "csv", "table"] {
+        server.append(format, &["Old"]);
+        let mut command = server.command(&["read", format, "--follow", "--limit", "2", "--format", format]);
+        let mut follower = command.stdout(Stdio::piped()).spawn().unwrap();
+        let (sender, lines) = mpsc::channel();
+        let printed = BufReader::new(follower.stdout.take().unwrap()).lines();
+        thread::spawn(move || printed.map(Result::unwrap).try_for_each(|line| sender.send(line)));
+        let wait_for = |word| while !lines.recv_timeout(PATIENCE).unwrap().contains(word) {};
+        wait_for("Old");
+        server.append(format, &["New"]);
+        wait_for("New");
+        assert!(follower.wait().unwrap().success());
+    }
 }
 
 #[test]
