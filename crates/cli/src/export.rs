@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use annals_http::JSON_LINES;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use tempfile::NamedTempFile;
 
 use crate::client::{self, Lines};
 use crate::output::{self, Format, Printer};
-use crate::read::{ALL_COLUMNS, JSON_LINES, Selection};
+use crate::read::{ALL_COLUMNS, Selection};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,14 +2,13 @@
 
 use std::io::{self, Write};
 
+use annals_http::JSON_LINES;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::client::{self, Client, Refusal};
 use crate::output::{self, Format, Printer};
-
-pub const JSON_LINES: &str = "application/x-ndjson";
 
 const TABLE_COLUMNS: &[&str] = &["position", "stream", "revision", "type", "time", "data"];
 pub const ALL_COLUMNS: &[&str] = &[

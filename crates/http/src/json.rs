@@ -10,6 +10,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 pub const JSON: &str = "application/json";
+/// The media type of a read's answer and of an import's request.
 pub const JSON_LINES: &str = "application/x-ndjson";
 
 /// An event as read.

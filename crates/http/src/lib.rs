@@ -23,6 +23,7 @@ use utoipa_axum::routes;
 
 pub use body::{BODY_BYTES, BODY_ITEMS};
 pub use import::check_import_line;
+pub use json::JSON_LINES;
 pub use problem::Problem;
 
 #[derive(OpenApi)]

@@ -13,6 +13,7 @@ mod template;
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use annals_http::JSON_LINES;
 use annals_store::Revision;
 use annals_tables::{DateOrder, Decimal, Format, Options, Table};
 use anyhow::{Context, Result};
@@ -21,7 +22,6 @@ use serde::Deserialize;
 
 use crate::client::{self, Client};
 use crate::output;
-use crate::read::JSON_LINES;
 use mapping::{Mapping, Templates};
 use rejects::Rejects;
 use repeats::Repeats;

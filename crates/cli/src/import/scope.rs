@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::hash::Hasher;
 use std::path::Path;
 
+use annals_http::JSON_LINES;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -23,7 +24,6 @@ use uuid::Uuid;
 
 use super::mapping::{Mapped, Templates};
 use crate::client::{self, Client, Refusal};
-use crate::read::JSON_LINES;
 
 const SAMPLE: usize = 32;
 

@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
+use annals_http::JSON_LINES;
 use annals_tables::{BadRow, Table};
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
@@ -14,7 +15,6 @@ use super::repeats::Counted;
 use super::scope::Ids;
 use crate::client::Client;
 use crate::output;
-use crate::read::JSON_LINES;
 
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -81,8 +81,10 @@ fn post(client: &Client, batches: Receiver<Batch>, rejects: &mut Rejects) -> Res
         total.appended += sent.appended;
         total.known += sent.known;
         total.hidden += sent.hidden;
-        let events: Vec<_> =
-            batch.body.split(|byte| *byte == b'\n').take_while(|_| !sent.refused.is_empty()).collect();
+        if sent.refused.is_empty() {
+            continue;
+        }
+        let events: Vec<_> = batch.body.split(|byte| *byte == b'\n').collect();
         for Refused { index, reason } in sent.refused {
             let input = String::from_utf8_lossy(events[index]).into_owned();
             let bad = BadRow { line: batch.lines[index], column: None, reason, input };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::append::{Append, Deletion};
 use super::decide::{Decision, decide};
 use crate::frame::{Frame, Stamp, flag};
-use crate::index::{Flusher, Kind, Stage, Term, View};
+use crate::index::{Flusher, Kind, List, Stage, Term};
 use crate::log::{Group, Journal};
 use crate::store::Shared;
 use crate::{
@@ -165,7 +165,7 @@ impl Writer {
                 (names::metadata_stream(stream), NewEvent::new(names::METADATA).json(json))
             }
             Own::Revive { stream, first } => {
-                let list = self.stage.fetch(self.stage.hasher().term(Kind::Stream, stream))?;
+                let list = self.stream_list(stream)?;
                 let metadata: &StreamMetadata = list.metadata.as_ref().expect("it was soft-deleted");
                 let json = metadata.json_truncated_before(*first);
                 (names::metadata_stream(stream), NewEvent::new(names::METADATA).json(json))
@@ -173,11 +173,16 @@ impl Writer {
         };
         let revision = match own {
             Own::Tombstone { .. } => Revision::DELETED,
-            _ => Revision(self.stage.fetch(self.stage.hasher().term(Kind::Stream, &stream))?.len()),
+            _ => Revision(self.stream_list(&stream)?.len()),
         };
         let mut frame = Vec::new();
         event.encode(&stream, flag::FIRST_IN_STREAM, &mut frame).expect("the store's own events are valid");
         self.stage_frame(Frame(&frame), revision, is_last)
+    }
+
+    fn stream_list(&mut self, stream: &str) -> Result<&List, StorageError> {
+        let term = self.stage.term(Kind::Stream, stream);
+        self.stage.fetch(term)
     }
 
     fn stage_frame(
