@@ -115,7 +115,12 @@ impl<'a> Field<'a> {
                     .for_each(|(row, figure)| row.record(name, figure));
             }
             if names.contains(&DISK) && round > 0 {
-                rows[0].record(DISK, work::sync_rate(self.folder.path(), self.args.seconds)?);
+                let (folder, duration) = (self.folder.path(), self.args.seconds);
+                let figures = match rows[0].name.starts_with("latency") {
+                    true => work::sync_latency(folder, duration).await?.to_vec(),
+                    false => vec![work::sync_rate(folder, duration)?],
+                };
+                rows.iter_mut().zip(figures).for_each(|(row, figure)| row.record(DISK, figure));
             }
         }
         for (_, contender) in running {
@@ -220,7 +225,8 @@ async fn appends(field: &Field<'_>) -> Result<Vec<Row>> {
     let latency = async |_, contender: &dyn Contender, duration| work::latency(contender, duration).await;
     let halves = [LIBRARY, HTTP, GRPC, BATCH].map(|name| (name, &[UMADB][..], AtMost(0.5)));
     let percentiles = [Row::new("latency-p50", "ms"), Row::new("latency-p99", "ms")];
-    let mut rows = field.rounds(percentiles, &[LIBRARY, HTTP, GRPC, BATCH, UMADB], &halves, latency).await?;
+    let mut rows =
+        field.rounds(percentiles, &[LIBRARY, HTTP, GRPC, BATCH, UMADB, DISK], &halves, latency).await?;
     for (name, unit, (writers, events, check), names, targets) in table {
         let append = async |name, contender: &dyn Contender, duration| {
             let stores = ![CEILING, BATCH_CEILING].contains(&name);

@@ -139,22 +139,49 @@ pub async fn latency(contender: &dyn Contender, duration: Duration) -> Result<[f
         ensure!(got == Tally::of([sample]), "the subscriber got another event");
         times.push(took.as_secs_f64() * 1e3);
     }
-    times.sort_by(f64::total_cmp);
-    Ok([times[times.len() / 2], times[times.len() * 99 / 100]])
+    Ok(percentiles(times))
 }
 
-/// How often the disk can take one event's bytes and sync them, in a file that need not grow.
-pub fn sync_rate(folder: &Path, duration: Duration) -> Result<f64> {
+fn percentiles(mut times: Vec<f64>) -> [f64; 2] {
+    times.sort_by(f64::total_cmp);
+    [times[times.len() / 2], times[times.len() * 99 / 100]]
+}
+
+/// Writes one event's bytes and syncs them, in a file that need not grow.
+fn bare_syncs(folder: &Path) -> Result<impl FnMut() -> std::io::Result<()>> {
     const SIZE: u64 = 16 << 20;
 
     let file: File = tempfile::tempfile_in(folder)?;
     (0..SIZE).step_by(4096).try_for_each(|offset| file.write_all_at(&[0; 4096], offset))?;
     file.sync_all()?;
+    let mut offset = 0;
+    Ok(move || {
+        offset = (offset + EVENT_BYTES as u64) % (SIZE - 4096);
+        file.write_all_at(&[1; EVENT_BYTES], offset)?;
+        file.sync_data()
+    })
+}
+
+/// How many bare syncs the disk does in a second.
+pub fn sync_rate(folder: &Path, duration: Duration) -> Result<f64> {
+    let mut sync = bare_syncs(folder)?;
     let (started, mut count) = (Instant::now(), 0);
     while started.elapsed() < duration {
-        file.write_all_at(&[1; EVENT_BYTES], count * EVENT_BYTES as u64 % (SIZE - 4096))?;
-        file.sync_data()?;
+        sync()?;
         count += 1;
     }
-    Ok(count as f64 / started.elapsed().as_secs_f64())
+    Ok(f64::from(count) / started.elapsed().as_secs_f64())
+}
+
+/// The floor under [`latency`]: a bare sync, after the same pause.
+pub async fn sync_latency(folder: &Path, duration: Duration) -> Result<[f64; 2]> {
+    let mut sync = bare_syncs(folder)?;
+    let (end, mut times) = (Instant::now() + duration, Vec::new());
+    while Instant::now() < end {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        let started = Instant::now();
+        sync()?;
+        times.push(started.elapsed().as_secs_f64() * 1e3);
+    }
+    Ok(percentiles(times))
 }

@@ -96,7 +96,10 @@ pub async fn to_stream(
     body: Body,
 ) -> Result<Response, Problem> {
     query::none(&uri)?;
-    let Path(stream) = stream?;
+    one_stream(&node, stream?.0, body).await
+}
+
+pub async fn one_stream(node: &Node, stream: String, body: Body) -> Result<Response, Problem> {
     let append = body::parse(body, move |text| {
         let request: StreamAppend = from_json(text)?;
         let mut append = Append::to(&stream, request.expected.0, [])?;
@@ -108,7 +111,7 @@ pub async fn to_stream(
         })?;
         Ok(append)
     });
-    write(&node, append.await?).await
+    write(node, append.await?).await
 }
 
 /// Appends, and answers with the first stream's revision.

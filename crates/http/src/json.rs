@@ -84,7 +84,7 @@ impl Writer {
         out.extend_from_slice(br#","id":""#);
         out.extend_from_slice(event.id().hyphenated().encode_lower(&mut [0; 36]).as_bytes());
         out.extend_from_slice(br#"","type":"#);
-        write_text(event.event_type(), out);
+        write_text(event.event_type_bytes(), out);
         out.extend_from_slice(br#","time":""#);
         if time == recorded {
             out.extend_from_slice(&self.recorded_text)
@@ -106,7 +106,7 @@ impl Writer {
                 out.pop();
                 out.push(b',');
             }
-            write_text(tag, out);
+            write_text(tag.as_bytes(), out);
             out.push(b']');
         }
         for (key, id) in
@@ -114,7 +114,7 @@ impl Writer {
         {
             if let Some(id) = id {
                 out.extend_from_slice(key.as_bytes());
-                write_text(id, out);
+                write_text(id.as_bytes(), out);
             }
         }
         if read.target().is_some() {
@@ -129,7 +129,7 @@ impl Writer {
 /// Opens an object with the event's stream, revision and position.
 fn write_place(event: &Event, out: &mut Vec<u8>) {
     out.extend_from_slice(br#"{"stream":"#);
-    write_text(event.stream(), out);
+    write_text(event.stream_bytes(), out);
     out.extend_from_slice(br#","revision":"#);
     write_number(event.revision().0, out);
     out.extend_from_slice(br#","position":"#);
@@ -140,13 +140,23 @@ pub fn write_number(number: u64, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
-fn write_text(text: &str, out: &mut Vec<u8>) {
+#[inline]
+fn write_text(text: &[u8], out: &mut Vec<u8>) {
+    static ESCAPED: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0);
+        while byte <= b'\\' {
+            table[byte as usize] = matches!(byte, ..b' ' | b'"' | b'\\');
+            byte += 1;
+        }
+        table
+    };
     // Names seldom need escapes, and this test has no branches.
-    if text.bytes().fold(false, |special, byte| special | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-        return serde_json::to_writer(out, text).expect("a vector takes every write");
+    if text.iter().fold(false, |any, byte| any | ESCAPED[usize::from(*byte)]) {
+        return serde_json::to_writer(out, &String::from_utf8_lossy(text))
+            .expect("a vector takes every write");
     }
     out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
+    out.extend_from_slice(text);
     out.push(b'"');
 }
 

@@ -13,10 +13,13 @@ mod subscribe;
 
 use annals_node::Node;
 use axum::Router;
+use axum::body::Body;
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use bytes::Bytes;
-use http::{StatusCode, Uri, header};
+use http::{Method, Request, StatusCode, Uri, header};
+use tower_service::Service;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -34,7 +37,38 @@ pub use problem::Problem;
 struct Api;
 
 /// Every route.
-pub fn router(node: Node) -> Router {
+#[derive(Clone)]
+pub struct Http {
+    node: Node,
+    router: Router,
+}
+
+impl Http {
+    /// The routes of `node`.
+    pub fn new(node: Node) -> Self {
+        Self { router: router(node.clone()), node }
+    }
+
+    /// Answers a request.
+    pub async fn call(&self, request: Request<Body>) -> Response {
+        // Most requests append to or read one stream, and those run about 5% faster without the router.
+        let is_plain = |name: &&str| !name.is_empty() && !name.contains(['/', '%']);
+        let stream = request.uri().path().strip_prefix("/v1/streams/").filter(is_plain).map(str::to_owned);
+        let answer = match (stream, request.method()) {
+            (Some(stream), &Method::GET) => {
+                read::one_stream(&self.node, stream, request.uri(), request.headers())
+            }
+            (Some(stream), &Method::POST) => match query::none(request.uri()) {
+                Ok(()) => append::one_stream(&self.node, stream, request.into_body()).await,
+                Err(problem) => Err(problem),
+            },
+            _ => return Box::pin(self.router.clone().call(request)).await.into_response(),
+        };
+        answer.unwrap_or_else(IntoResponse::into_response)
+    }
+}
+
+fn router(node: Node) -> Router {
     let (router, api) = OpenApiRouter::with_openapi(Api::openapi())
         .routes(routes!(read::stream, append::to_stream, streams::delete))
         .routes(routes!(streams::metadata, streams::set_metadata))

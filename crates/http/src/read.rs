@@ -37,16 +37,20 @@ pub async fn stream(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let read = Read::parse(&uri, Source::Stream, Revision)?;
-    let selector = StreamSelector { stream: stream?.0, types: read.selector.types.clone() };
-    if accepts(&headers, subscribe::EVENT_STREAM) {
-        let follower = node.follow_stream(selector, subscribe::start(&read, &headers, Revision)?)?;
-        return Ok(subscribe::respond(&node, follower, &read.options, Source::Stream));
+    one_stream(&node, stream?.0, &uri, &headers)
+}
+
+pub fn one_stream(node: &Node, stream: String, uri: &Uri, headers: &HeaderMap) -> Result<Response, Problem> {
+    let read = Read::parse(uri, Source::Stream, Revision)?;
+    let selector = StreamSelector { stream, types: read.selector.types.clone() };
+    if accepts(headers, subscribe::EVENT_STREAM) {
+        let follower = node.follow_stream(selector, subscribe::start(&read, headers, Revision)?)?;
+        return Ok(subscribe::respond(node, follower, &read.options, Source::Stream));
     }
     check_finite(&read)?;
     let reader = node.read_stream(selector, read.options)?;
     let last = reader.last_revision().expect("a stream that can be read has had an event");
-    respond(reader, &headers, REVISION, last.0)
+    respond(reader, headers, REVISION, last.0)
 }
 
 /// Read or follow the log

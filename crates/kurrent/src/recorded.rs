@@ -75,11 +75,11 @@ impl Encoder {
             start(1, delimited_len(halves.encoded_len()), out);
             encoding::message::encode(1, &halves, out);
         }
-        nested(2, 3, event.stream().as_bytes(), out);
+        nested(2, 3, event.stream_bytes(), out);
         encoding::uint64::encode(3, &event.revision().0, out);
         encoding::uint64::encode(4, &event.position().0, out);
         encoding::uint64::encode(5, &event.position().0, out);
-        property("type", event.event_type(), out);
+        property("type", event.event_type_bytes(), out);
         property("content-type", if event.is_declared_json() { wire::JSON } else { wire::BYTES }, out);
         property("created", itoa::Buffer::new().format(wire::ticks(event.recorded())), out);
         let metadata = event.metadata_with_envelope();
@@ -118,8 +118,9 @@ fn nested(tag: u32, inner_tag: u32, bytes: &[u8], out: &mut Vec<u8>) {
     delimited(inner_tag, bytes, out);
 }
 
-fn property(key: &str, value: &str, out: &mut Vec<u8>) {
+fn property(key: &str, value: impl AsRef<[u8]>, out: &mut Vec<u8>) {
+    let value = value.as_ref();
     start(6, delimited_len(key.len()) + delimited_len(value.len()), out);
     delimited(1, key.as_bytes(), out);
-    delimited(2, value.as_bytes(), out);
+    delimited(2, value, out);
 }

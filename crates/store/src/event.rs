@@ -35,10 +35,16 @@ impl Event {
         self.frame().text(Text::Stream)
     }
 
+    /// The UTF-8 of [`stream`](Self::stream), which is quicker to get where it is only to be copied.
+    #[inline]
+    pub fn stream_bytes(&self) -> &[u8] {
+        self.frame().text_bytes(Text::Stream)
+    }
+
     /// Whether its stream's name starts with `$`.
     #[inline]
     pub fn is_system(&self) -> bool {
-        self.frame().text_bytes(Text::Stream).starts_with(b"$")
+        self.stream_bytes().starts_with(b"$")
     }
 
     /// Its place in its stream.
@@ -63,6 +69,12 @@ impl Event {
     #[inline]
     pub fn event_type(&self) -> &str {
         self.frame().text(Text::Type)
+    }
+
+    /// The UTF-8 of [`event_type`](Self::event_type).
+    #[inline]
+    pub fn event_type_bytes(&self) -> &[u8] {
+        self.frame().text_bytes(Text::Type)
     }
 
     /// When it happened: the time that its writer gave, or else [`recorded`](Self::recorded).
@@ -133,7 +145,7 @@ impl Event {
 
     /// The stream and revision that it points to, if it is a well-formed link.
     pub fn link(&self) -> Option<(&str, Revision)> {
-        if self.frame().text_bytes(Text::Type) != names::LINK.as_bytes() {
+        if self.event_type_bytes() != names::LINK.as_bytes() {
             return None;
         }
         let (revision, stream) = str::from_utf8(self.data()).ok()?.split_once('@')?;

@@ -1,42 +1,30 @@
 //! Hands each request to the front end that speaks its protocol.
 
 use std::convert::Infallible;
-use std::future::{Ready, ready};
+use std::sync::Arc;
 
+use annals_http::Http;
 use annals_kurrent::Grpc;
-use axum::Router;
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use axum::routing::future::RouteFuture;
-use futures_util::future::{BoxFuture, Either, FutureExt, TryFutureExt};
+use http::Request;
 use hyper::body::Incoming;
-use tower_service::Service;
 
 use super::guard;
-
-type Answer = Result<Response, Infallible>;
 
 #[derive(Clone)]
 pub struct FrontEnds {
     pub grpc: Grpc,
-    pub http: Router,
+    pub http: Http,
 }
 
-impl hyper::service::Service<http::Request<Incoming>> for FrontEnds {
-    type Response = Response;
-    type Error = Infallible;
-    type Future = Either<RouteFuture<Infallible>, Either<BoxFuture<'static, Answer>, Ready<Answer>>>;
-
-    fn call(&self, request: http::Request<Incoming>) -> Self::Future {
-        match guard::check(&request) {
-            Err(problem) => ready(Ok(problem.into_response())).right_future().right_future(),
-            Ok(()) if Grpc::accepts(&request) => self
-                .grpc
-                .call(request)
-                .map_ok(IntoResponse::into_response)
-                .boxed()
-                .left_future()
-                .right_future(),
-            Ok(()) => self.http.clone().call(request).left_future(),
-        }
+impl FrontEnds {
+    /// Each connection has a copy of its own, so that cores do not contend for one reference count.
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
+        Ok(match guard::check(&request) {
+            Err(problem) => problem.into_response(),
+            Ok(()) if Grpc::accepts(&request) => self.grpc.call(request).await?.into_response(),
+            Ok(()) => self.http.call(request.map(Body::new)).await,
+        })
     }
 }

@@ -8,12 +8,15 @@ mod workers;
 use std::io::{self, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use annals_http::Http;
 use annals_kurrent::Grpc;
 use annals_node::{Node, Settings};
 use anyhow::{Context, Result, bail};
 use clap::builder::BoolishValueParser;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::GracefulShutdown;
@@ -96,8 +99,7 @@ async fn serve(node: Node, workers: &Workers, address: SocketAddr, place: String
     let listener =
         bind(address).with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
     let address = listener.local_addr()?;
-    let front_ends =
-        FrontEnds { grpc: Grpc::new(node.clone(), address), http: annals_http::router(node.clone()) };
+    let front_ends = FrontEnds { grpc: Grpc::new(node.clone(), address), http: Http::new(node.clone()) };
 
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder
@@ -124,8 +126,9 @@ async fn serve(node: Node, workers: &Workers, address: SocketAddr, place: String
         };
         match accepted {
             Ok(stream) => {
-                let (builder, service, watcher) =
-                    (builder.clone(), front_ends.clone(), connections.watcher());
+                let (builder, front_ends, watcher) =
+                    (builder.clone(), Arc::new(front_ends.clone()), connections.watcher());
+                let service = service_fn(move |request| front_ends.clone().answer(request));
                 workers.spawn(async move {
                     // A connection that fails has only its own client to tell.
                     if let Ok(stream) = TcpStream::from_std(stream) {

@@ -33,6 +33,8 @@ impl Shelf {
             // Only the first two levels, which have a fixed size, keep their filters and indexes outside the bounded cache.
             .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
             .index_block_pinning_policy(PinningPolicy::new([true, true, false]))
+            // A search of one large index block misses the processor's cache at most steps.
+            .index_block_partitioning_policy(PinningPolicy::all(true))
             .open()
             .map_err(|error| failed(&folder, error))?;
         let used = tree.get_highest_persisted_seqno().unwrap_or(0);
