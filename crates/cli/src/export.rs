@@ -27,7 +27,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let client = args.client.connect()?;
-    let mut lines = client.get(&format!("/v1/events?{}", args.selection.query()), JSON_LINES)?;
+    let mut lines =
+        client.get(&format!("/v1/events?target_ids=true&{}", args.selection.query()), JSON_LINES)?;
     let Some(path) = args.to.filter(|path| path != Path::new("-")) else {
         let format =
             Some(args.output.format()).filter(|format| *format == Format::Csv).unwrap_or(Format::Json);

@@ -202,6 +202,9 @@ pub struct EventIn<'a> {
     /// In an import: an earlier event of its stream has the same id, so this one goes by its `revision`.
     #[serde(default)]
     pub repeats_id: bool,
+    /// In an import: this link is refused unless it points to an event with this id.
+    #[schema(value_type = Option<String>, format = "uuid")]
+    pub target_id: Option<Uuid>,
     #[serde(rename = "position")]
     #[schema(value_type = Option<u64>, read_only)]
     _position: Option<IgnoredAny>,

@@ -53,8 +53,7 @@ pub async fn import(State(node): State<Node>, uri: Uri, body: Body) -> Result<Re
         events.collect()
     });
     let imported = node.import(events.await?).await?;
-    let refused =
-        imported.refused.into_iter().map(|(index, error)| Refused { index, reason: error.to_string() });
+    let refused = imported.refused.into_iter().map(|(index, reason)| Refused { index, reason });
     Ok(json::response(&Imported {
         appended: imported.appended,
         known: imported.known,
@@ -80,5 +79,6 @@ fn to_import(event: &EventIn<'_>) -> Result<ImportEvent, Problem> {
         event.to_new_event()?,
         event.revision.map(Revision),
         event.repeats_id,
+        event.target_id,
     )?)
 }

@@ -41,6 +41,8 @@ pub struct EventOut {
     /// The `stream`, `revision` and `position` of the link that led to this event.
     #[schema(value_type = Option<Object>)]
     link: Option<()>,
+    /// With `target_ids`, the id of the event that this link points to.
+    target_id: Option<String>,
 }
 
 pub fn response(value: &impl Serialize) -> Response {
@@ -72,8 +74,25 @@ impl Writer {
             .sum()
     }
 
+    /// A resolved link is written as its target.
     pub fn write(&mut self, read: &Event, out: &mut Vec<u8>) {
-        let event = read.resolved();
+        self.write_keys(read.resolved(), out);
+        if read.target().is_some() {
+            out.extend_from_slice(br#","link":"#);
+            write_place(read, out);
+            out.push(b'}');
+        }
+        out.push(b'}');
+    }
+
+    /// Writes the link itself, with the id by which an import can tell its target.
+    pub fn write_link(&mut self, link: &Event, target: &Event, out: &mut Vec<u8>) {
+        self.write_keys(link, out);
+        out.extend_from_slice(format!(r#","target_id":"{}"}}"#, target.id()).as_bytes());
+    }
+
+    /// Leaves the object open.
+    fn write_keys(&mut self, event: &Event, out: &mut Vec<u8>) {
         let (time, recorded) = (event.time(), event.recorded());
         if self.recorded.replace(recorded) != Some(recorded) {
             self.recorded_text.clear();
@@ -117,12 +136,6 @@ impl Writer {
                 write_text(id.as_bytes(), out);
             }
         }
-        if read.target().is_some() {
-            out.extend_from_slice(br#","link":"#);
-            write_place(read, out);
-            out.push(b'}');
-        }
-        out.push(b'}');
     }
 }
 

@@ -49,6 +49,8 @@ pub struct SelectorParameters {
     system: Option<bool>,
     /// Include events that a deletion or stream metadata hides.
     hidden: Option<bool>,
+    /// For an export: give each link its `target_id`, and leave out links whose target is gone.
+    target_ids: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,17 +64,18 @@ pub struct Read<N> {
     pub selector: Selector,
     pub options: ReadOptions<N>,
     pub after_end: bool,
+    pub target_ids: bool,
 }
 
 impl<N: Default> Read<N> {
     pub fn parse(uri: &Uri, source: Source, number: fn(u64) -> N) -> Result<Self, Problem> {
         const OF_STREAMS: &str = "after, before, limit, direction, type, as_of, since, until and resolve";
         const OF_THE_LOG: &str = "stream, category, type, tag, correlation, system, hidden, after, before, \
-                                  limit, direction, as_of, since, until and resolve";
+                                  limit, direction, as_of, since, until, resolve and target_ids";
 
         let mut selector = Selector::default();
         let mut options = ReadOptions { resolve_links: source == Source::Stream, ..ReadOptions::default() };
-        let mut after_end = false;
+        let (mut after_end, mut target_ids) = (false, false);
         for (key, value) in pairs(uri) {
             let whole =
                 || value.parse::<u64>().map_err(|_| bad_value(&key, &value, "a whole number, 0 or more"));
@@ -96,11 +99,13 @@ impl<N: Default> Read<N> {
                 ("correlation", Source::Log) => selector.correlation = Some(value.into_owned()),
                 ("system", Source::Log) => selector.system = parse_flag(&key, &value)?,
                 ("hidden", Source::Log) => selector.hidden = parse_flag(&key, &value)?,
+                ("target_ids", Source::Log) => target_ids = parse_flag(&key, &value)?,
                 (_, Source::Stream) => return Err(unknown(&key, OF_STREAMS)),
                 (_, Source::Log) => return Err(unknown(&key, OF_THE_LOG)),
             }
         }
-        Ok(Self { selector, options, after_end })
+        options.resolve_links |= target_ids;
+        Ok(Self { selector, options, after_end, target_ids })
     }
 }
 

@@ -50,7 +50,7 @@ pub fn one_stream(node: &Node, stream: String, uri: &Uri, headers: &HeaderMap) -
     check_finite(&read)?;
     let reader = node.read_stream(selector, read.options)?;
     let last = reader.last_revision().expect("a stream that can be read has had an event");
-    respond(reader, headers, REVISION, last.0)
+    respond(reader, Format::new(headers, false), REVISION, last.0)
 }
 
 /// Read or follow the log
@@ -72,7 +72,7 @@ pub async fn log(State(node): State<Node>, uri: Uri, headers: HeaderMap) -> Resu
     check_finite(&read)?;
     let reader = node.read(read.selector, read.options)?;
     let head = reader.head();
-    respond(reader, &headers, POSITION, head.0)
+    respond(reader, Format::new(&headers, read.target_ids), POSITION, head.0)
 }
 
 fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
@@ -87,16 +87,8 @@ fn check_finite<N>(read: &Read<N>) -> Result<(), Problem> {
     if read.after_end { Err(Problem::bad_request(detail)) } else { Ok(()) }
 }
 
-fn respond(
-    reader: Reader,
-    headers: &HeaderMap,
-    head_name: HeaderName,
-    head: u64,
-) -> Result<Response, Problem> {
-    let (content_type, format) = match accepts(headers, arrow::ARROW) {
-        true => (arrow::ARROW, Format::Arrow(Box::new(arrow::Writer::new()))),
-        false => (json::JSON_LINES, Format::Lines(json::Writer::default())),
-    };
+fn respond(reader: Reader, format: Format, head_name: HeaderName, head: u64) -> Result<Response, Problem> {
+    let content_type = if matches!(format, Format::Arrow(_)) { arrow::ARROW } else { json::JSON_LINES };
     let mut pages = Pages { reader, format };
     // Most reads are one page. They get a length, and a failure gets a status.
     let first = pages.next()?;
@@ -112,8 +104,17 @@ struct Pages {
 }
 
 enum Format {
-    Lines(json::Writer),
+    Lines { writer: json::Writer, target_ids: bool },
     Arrow(Box<arrow::Writer>),
+}
+
+impl Format {
+    fn new(headers: &HeaderMap, target_ids: bool) -> Self {
+        match accepts(headers, arrow::ARROW) && !target_ids {
+            true => Self::Arrow(Box::new(arrow::Writer::new())),
+            false => Self::Lines { writer: json::Writer::default(), target_ids },
+        }
+    }
 }
 
 impl Pages {
@@ -121,10 +122,14 @@ impl Pages {
         let events = self.reader.next_page()?.unwrap_or_default();
         Ok(match &mut self.format {
             Format::Arrow(writer) => writer.write(&events, self.reader.is_done()),
-            Format::Lines(writer) => {
+            Format::Lines { writer, target_ids } => {
                 let mut lines = Vec::with_capacity(json::Writer::size_of(&events));
                 for event in &events {
-                    writer.write(event, &mut lines);
+                    match event.target() {
+                        Some(target) if *target_ids => writer.write_link(event, target, &mut lines),
+                        None if *target_ids && event.link().is_some() => continue,
+                        _ => writer.write(event, &mut lines),
+                    }
                     lines.push(b'\n');
                 }
                 lines
@@ -148,7 +153,7 @@ impl Pages {
                 Err(error) => {
                     let problem = Problem::from(error);
                     let line = match pages.format {
-                        Format::Lines(_) => format!("{{\"error\":{}}}\n", problem.to_json()).into_bytes(),
+                        Format::Lines { .. } => format!("{{\"error\":{}}}\n", problem.to_json()).into_bytes(),
                         Format::Arrow(_) => Vec::new(),
                     };
                     (Ok(line), Some(Err(io::Error::other(problem.detail))))

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use crate::frame::{Frame, Text, flag};
-use crate::{Position, Revision, envelope, names};
+use crate::{Position, Revision, envelope};
 
 /// A stored event.
 ///
@@ -145,11 +145,7 @@ impl Event {
 
     /// The stream and revision that it points to, if it is a well-formed link.
     pub fn link(&self) -> Option<(&str, Revision)> {
-        if self.event_type_bytes() != names::LINK.as_bytes() {
-            return None;
-        }
-        let (revision, stream) = str::from_utf8(self.data()).ok()?.split_once('@')?;
-        Some((stream, Revision(revision.parse().ok()?)))
+        self.frame().link()
     }
 
     /// The event that this link points to, if links were resolved and that event can still be read.

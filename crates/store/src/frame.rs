@@ -9,7 +9,7 @@
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::{Position, Revision};
+use crate::{Position, Revision, names};
 
 const CHECKSUM: usize = 0;
 const LENGTH: usize = 4;
@@ -204,6 +204,14 @@ impl<'a> Frame<'a> {
     #[inline]
     pub fn data(self) -> &'a [u8] {
         &self.0[self.data_start()..]
+    }
+
+    pub fn link(self) -> Option<(&'a str, Revision)> {
+        if self.text_bytes(Text::Type) != names::LINK.as_bytes() {
+            return None;
+        }
+        let (revision, stream) = str::from_utf8(self.data()).ok()?.split_once('@')?;
+        Some((stream, Revision(revision.parse().ok()?)))
     }
 
     #[inline]

@@ -245,3 +245,30 @@ fn a_row_is_known_again_though_other_rows_change_its_columns_types() {
     assert_eq!(import(&server, "log.csv", &first.replace("1,50", "1,5"), &[TIMED]), [0, 1, 0]);
     assert_eq!(import(&server, "log.csv", &first.replace("1,50", "15"), &[TIMED]), [1, 0, 0]);
 }
+
+#[test]
+fn an_imported_link_never_finds_another_event() {
+    let old = Server::start();
+    old.append("order-1", &["Placed", "Paid", "Shipped"]);
+    old.append("order-2", &["Placed"]);
+    // 1@order-1, 0@order-2 and 0@gone
+    let links =
+        ["MUBvcmRlci0x", "MEBvcmRlci0y", "MEBnb25l"].map(|data| json!({"type": "$>", "data_base64": data}));
+    old.post("/v1/streams/picks", json!({ "events": links })).ok();
+    let picks = |server: &Server| each(&server.events("/v1/streams/picks"), "type");
+
+    let whole = Server::start();
+    whole.write_file("all.jsonl", old.run(&["export"]));
+    whole.run(&["import", "all.jsonl"]);
+    assert_eq!(picks(&whole), json!(["Paid", "Placed"]));
+
+    // Without its first event, revision 1 of order-1 would be Shipped.
+    let part = Server::start();
+    let first = old.events("/v1/streams/order-1")[0]["position"].to_string();
+    part.write_file("later.jsonl", old.run(&["export", "--after", &first]));
+    assert_says(
+        &part.fail(&["import", "later.jsonl"]),
+        &["line 4", "revision 1 of order-1", "not the same event"],
+    );
+    assert_eq!(picks(&part), json!(["Placed"]));
+}

@@ -5,7 +5,7 @@ use std::fmt;
 
 use uuid::Uuid;
 
-use crate::frame::flag;
+use crate::frame::{Frame, flag};
 use crate::names::{self, check_stream, check_writable};
 use crate::{Invalid, NewEvent, Position, Revision, Selector, StreamMetadata, limits};
 
@@ -183,6 +183,11 @@ impl Append {
         }
         self.condition = Some(condition);
         Ok(())
+    }
+
+    /// The stream and revision that each of its links points to.
+    pub fn links(&self) -> impl Iterator<Item = (&str, Revision)> {
+        Frame::split(&self.frames).filter_map(Frame::link)
     }
 
     /// Makes room for about this many more bytes of events.
