@@ -4,6 +4,8 @@
 #[path = "../../crates/cli/src/serve/socket.rs"]
 mod socket;
 
+use std::sync::Arc;
+
 use annals_kurrent::proto::client::LogPosition;
 use annals_kurrent::proto::streams::streams_server::{SERVICE_NAME, Streams, StreamsServer};
 use annals_kurrent::proto::streams::{
@@ -12,13 +14,14 @@ use annals_kurrent::proto::streams::{
     written,
 };
 use annals_kurrent::recorded::Encoder;
-use annals_node::{Node, Settings};
+use annals_node::{Door, Node, Settings};
 use annals_store::{Append, Expected, NewEvent, Store};
 use anyhow::Result;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::runtime::Handle;
 use tonic::codegen::Service;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -111,11 +114,15 @@ pub async fn serve(port: u16) -> Result<()> {
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     let idle = StreamsServer::new(Idle(canned_event()?));
     // The client asks about features once, when it connects.
-    let node = Node::start(&Settings { memory: Some(true), ..Settings::default() })?;
-    let real = annals_kurrent::Grpc::new(node, listener.local_addr()?);
+    let node = Node::start(&Settings { memory: Some(true), ..Settings::default() }, Handle::current())?;
+    let address = listener.local_addr()?;
+    let real = Arc::new((annals_kurrent::Grpc::new(&node, address), Door::new(node, address)));
     let service = service_fn(move |request| match request.uri().path().contains(SERVICE_NAME) {
         true => idle.clone().call(request),
-        false => real.call(request),
+        false => {
+            let real = real.clone();
+            Box::pin(async move { real.0.call(&real.1, request).await })
+        }
     });
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder.initial_stream_window_size(1 << 20).initial_connection_window_size(4 << 20);

@@ -1,4 +1,4 @@
-//! Measures Annals side by side with UmaDB and PostgreSQL. `bench/run` builds and starts it.
+//! Measures Annals side by side with UmaDB, PostgreSQL and NATS. `bench/run` builds and starts it.
 //!
 //! - Contenders take turns, round by round, and a figure is the median of its rounds.
 //! - Every client runs on one thread, does the same work with what it reads, and checks its results.
@@ -6,6 +6,7 @@
 mod ceiling;
 mod contenders;
 mod data;
+mod groups;
 mod report;
 mod scale;
 mod servers;
@@ -23,7 +24,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Command {
-    /// Measures Annals side by side with UmaDB and PostgreSQL
+    /// Measures Annals side by side with UmaDB, PostgreSQL and NATS
     #[command(override_usage = "bench/run [OPTIONS]")]
     Measure(Args),
     /// Serves gRPC calls without doing anything
@@ -38,10 +39,12 @@ pub struct Args {
     umadb: PathBuf,
     #[arg(long, hide = true)]
     postgres: PathBuf,
+    #[arg(long, hide = true)]
+    nats: PathBuf,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, scale
+    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, scale
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
     /// Only these contenders, such as "Annals HTTP,PostgreSQL"
@@ -78,6 +81,9 @@ fn main() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let rows = tokio::task::LocalSet::new().block_on(&runtime, async {
         let mut rows = table::measure(&args).await?;
+        if args.wants_row("group") {
+            rows.extend(groups::measure(&args).await?);
+        }
         if args.wants_row("scale") {
             rows.extend(scale::measure(&args).await?);
         }

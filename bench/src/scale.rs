@@ -54,7 +54,7 @@ impl Instance {
     }
 
     fn http(&self) -> Http {
-        Http { port: self.server.port, folder: self.folder.clone(), reading: Reading::Fields }
+        Http { port: self.server.port, folder: self.folder.clone(), reading: Reading::Fields, login: None }
     }
 
     /// Appends a second to old streams. Each writer has its own share of the streams.
@@ -129,7 +129,7 @@ pub async fn measure(args: &Args) -> Result<Vec<Row>> {
         let mut row = Row::new(name, "appends/s");
         for instance in (0..args.rounds).flat_map(|_| [&usual, &large]) {
             let contender: Box<dyn Contender> = match over_grpc {
-                true => Box::new(Grpc::open(instance.server.port, true).await?),
+                true => Box::new(Grpc::open(instance.server.port, None, true).await?),
                 false => Box::new(instance.http()),
             };
             rustix::fs::sync();

@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -24,6 +24,13 @@ pub struct Server {
     child: Child,
     stop_with: Signal,
     pub port: u16,
+}
+
+#[derive(Clone)]
+pub struct Login {
+    pub user: &'static str,
+    pub password: &'static str,
+    pub certificate: PathBuf,
 }
 
 pub fn scratch(args: &Args) -> Result<TempDir> {
@@ -47,6 +54,52 @@ impl Server {
             Signal::KILL,
             |port| is_live(port).is_some(),
         )
+    }
+
+    /// With TLS, and a user who is no admin, so that every request is checked against the access lists.
+    pub fn annals_with_tls(args: &Args, data: &Path) -> Result<(Self, Login)> {
+        let login =
+            Login { user: "bench", password: "bench-password", certificate: data.join("tls/cert.pem") };
+        let as_admin = |port: u16, arguments: &[&str]| {
+            let url = format!(
+                "kurrentdb://admin:{}@127.0.0.1:{port}?tlsCaFile={}",
+                login.password,
+                login.certificate.display()
+            );
+            let mut command = Command::new(&args.annals);
+            command
+                .args(arguments)
+                .args(["--url", &url])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
+            command.spawn().is_ok_and(|mut child| {
+                child.stdin.take().map(|mut input| input.write_all(login.password.as_bytes()));
+                child.wait().is_ok_and(|status| status.success())
+            })
+        };
+        let mut command = Command::new(&args.annals);
+        command
+            .env("ANNALS_ADMIN_PASSWORD", login.password)
+            .args(["serve", "--tls", "--data"])
+            .arg(data)
+            .arg("--listen");
+        let server = Self::start(
+            |port| command.arg(port.to_string()).spawn_quietly(),
+            Signal::KILL,
+            |port| as_admin(port, &["user", "create", login.user]),
+        )?;
+        ensure!(
+            as_admin(server.port, &["append", "$$$all", "$metadata", r#"{"$acl": {"$r": "bench"}}"#]),
+            "cannot let the user read $all"
+        );
+        Ok((server, login))
+    }
+
+    pub fn nats(args: &Args, data: &Path) -> Result<Self> {
+        let mut command = Command::new(&args.nats);
+        command.args(["-a", "127.0.0.1", "-js", "-sd"]).arg(data).arg("-p");
+        Self::start(|port| command.arg(port.to_string()).spawn_quietly(), Signal::KILL, accepts)
     }
 
     pub fn ceiling() -> Result<Self> {

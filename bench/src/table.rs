@@ -21,6 +21,10 @@ const PARSED: &str = "Annals HTTP parsed";
 const ARROW: &str = "Annals HTTP Arrow";
 const GRPC: &str = "Annals gRPC";
 const BATCH: &str = "Annals BatchAppend";
+/// Each contender that is also run with TLS and a login, and its name then.
+const WITH_TLS: [(&str, &str); 3] =
+    [(HTTP, HTTP_TLS), (GRPC, "Annals gRPC TLS"), (BATCH, "Annals BatchAppend TLS")];
+const HTTP_TLS: &str = "Annals HTTP TLS";
 const UMADB: &str = "UmaDB";
 const POSTGRES: &str = "PostgreSQL";
 const CEILING: &str = "gRPC ceiling";
@@ -57,10 +61,25 @@ impl<'a> Field<'a> {
             for (name, reading) in
                 [(HTTP, Reading::Fields), (PARSED, Reading::Parsed), (ARROW, Reading::Arrow)]
             {
-                contenders.push((name, Box::new(Http { port, folder: at("annals"), reading })));
+                contenders.push((name, Box::new(Http { port, folder: at("annals"), reading, login: None })));
             }
-            contenders.push((GRPC, Box::new(Grpc::open(port, false).await?)));
-            contenders.push((BATCH, Box::new(Grpc::open(port, true).await?)));
+            contenders.push((GRPC, Box::new(Grpc::open(port, None, false).await?)));
+            contenders.push((BATCH, Box::new(Grpc::open(port, None, true).await?)));
+        }
+        if wanted(&WITH_TLS.map(|(_, name)| name)) {
+            let (server, login) = Server::annals_with_tls(args, &at("annals-tls"))?;
+            let (port, [http, grpc, batch]) = (run(server), WITH_TLS.map(|(_, name)| name));
+            contenders.push((grpc, Box::new(Grpc::open(port, Some(&login), false).await?)));
+            contenders.push((batch, Box::new(Grpc::open(port, Some(&login), true).await?)));
+            contenders.push((
+                http,
+                Box::new(Http {
+                    port,
+                    folder: at("annals-tls"),
+                    reading: Reading::Fields,
+                    login: Some(login),
+                }),
+            ));
         }
         if wanted(&[UMADB]) {
             let port = run(Server::umadb(args, &at("umadb"))?);
@@ -74,11 +93,11 @@ impl<'a> Field<'a> {
         }
         if wanted(&[CEILING, BATCH_CEILING]) {
             let port = run(Server::ceiling()?);
-            contenders.push((CEILING, Box::new(Grpc::open(port, false).await?)));
-            contenders.push((BATCH_CEILING, Box::new(Grpc::open(port, true).await?)));
+            contenders.push((CEILING, Box::new(Grpc::open(port, None, false).await?)));
+            contenders.push((BATCH_CEILING, Box::new(Grpc::open(port, None, true).await?)));
         }
         for (name, contender) in
-            contenders.iter().filter(|(name, _)| [LIBRARY, HTTP, UMADB, POSTGRES].contains(name))
+            contenders.iter().filter(|(name, _)| [LIBRARY, HTTP, HTTP_TLS, UMADB, POSTGRES].contains(name))
         {
             eprintln!("Loading {} events into {name}", log.events());
             work::load(&**contender, log).await.context(*name)?;
@@ -97,10 +116,11 @@ impl<'a> Field<'a> {
         if !self.args.wants_row(&rows[0].name) {
             return Ok(Vec::new());
         }
-        let running = self
-            .contenders
-            .iter()
-            .filter(|(name, _)| names.contains(name) && self.args.wants_contender(name));
+        let is_named = |name: &str| {
+            names.contains(&name) || WITH_TLS.iter().any(|(plain, tls)| *tls == name && names.contains(plain))
+        };
+        let running =
+            self.contenders.iter().filter(|(name, _)| is_named(name) && self.args.wants_contender(name));
         for round in 0..=self.args.rounds {
             for (name, contender) in running.clone() {
                 // The first round only warms caches and connections.
@@ -128,13 +148,15 @@ impl<'a> Field<'a> {
         }
         for row in &mut rows {
             targets.iter().for_each(|(contender, peers, goal)| row.hold(contender, peers, *goal));
+            let goal = if row.name.starts_with("latency") { AtMost(1.25) } else { AtLeast(0.75) };
+            WITH_TLS.iter().for_each(|(plain, tls)| row.hold(tls, &[plain], goal));
         }
         Ok(rows.into())
     }
 }
 
 pub async fn measure(args: &Args) -> Result<Vec<Row>> {
-    if args.rows == ["scale"] {
+    if !args.rows.is_empty() && args.rows.iter().all(|row| row == "scale" || row == "group") {
         return Ok(Vec::new());
     }
     let log = Log::of(args.events, ceiling::STREAM_EVENTS);

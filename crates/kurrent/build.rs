@@ -8,7 +8,17 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = ["streams.proto", "gossip.proto", "features.proto", "v2.proto", "v2_errors.proto"];
+    let files = [
+        "streams.proto",
+        "gossip.proto",
+        "features.proto",
+        "v2.proto",
+        "v2_errors.proto",
+        "groups.proto",
+        "users.proto",
+        "operations.proto",
+        "monitoring.proto",
+    ];
     let descriptors = protox::compile(files, ["proto"])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
 
@@ -19,6 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".")
         .extern_path(".event_store.client.Empty", "()")
         .extern_path(".event_store.client.streams.ReadEvent", "crate::recorded::ReadEvent")
+        .extern_path(".event_store.client.persistent_subscriptions.Delivery", "crate::recorded::ReadEvent")
         .include_file("protocol.rs")
         .compile_fds_with_config(descriptors, config)?;
     Ok(())

@@ -1,46 +1,21 @@
-// The official KurrentDB client for Node, against a real server. `ANNALS_BIN` names the binary.
+// Streams through the official KurrentDB client for Node.
 
 import assert from "node:assert/strict";
-import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import process from "node:process";
-import { test } from "node:test";
-import { fileURLToPath, URL } from "node:url";
 
 import * as kurrent from "@kurrent/kurrentdb-client";
 
-const here = (path) => fileURLToPath(new URL(path, import.meta.url));
-const ANNALS = process.env.ANNALS_BIN ?? here("../../target/debug/annals");
+import { collect, event, here, withServer } from "./support.js";
+
 const RECEIPT_LOG = here("../../../shared/data/process/receipt/log.csv");
-
-function withServer(name, options, body) {
-  test(name, { timeout: 120_000, ...options }, async (context) => {
-    const server = spawn(ANNALS, ["serve", "--memory", "--listen", "127.0.0.1:0"], { stdio: ["ignore", "pipe", "inherit"] });
-    const address = /http:\/\/(\S+)/.exec((await once(server.stdout, "data"))[0])[1];
-    const client = kurrent.KurrentDBClient.connectionString(`kurrentdb://${address}?tls=false`);
-    context.after(async () => {
-      await client.dispose();
-      server.kill("SIGKILL");
-    });
-    await body(client, address);
-  });
-}
-
-const event = (type, data = {}) => kurrent.jsonEvent({ type, data });
-
-async function collect(read) {
-  const events = [];
-  for await (const each of read) events.push(each);
-  return events;
-}
 
 withServer(
   "reads an imported log, appends with conflicts detected, and follows live",
   { skip: !existsSync(RECEIPT_LOG) && `needs ${RECEIPT_LOG}` },
-  async (client, address) => {
+  async (client, annals) => {
     const templates = ["--stream", "{case:concept:name}", "--type", "{concept:name}"];
-    execFileSync(ANNALS, ["import", RECEIPT_LOG, ...templates, "--url", address]);
+    await annals(["import", RECEIPT_LOG, ...templates]);
     const all = await collect(client.readAll({ filter: kurrent.excludeSystemEvents() }));
     assert.deepEqual([all.length, new Set(all.map(({ event }) => event.streamId)).size], [8577, 1434]);
     const [first, ...rest] = await collect(client.readStream("case-10011"));

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -10,30 +11,51 @@ from kurrentdbclient import KurrentDBClient
 
 ROOT = Path(__file__).resolve().parents[2]
 ANNALS = os.environ.get("ANNALS_BIN", ROOT / "target/debug/annals")
+ADMIN_PASSWORD = "admin-password"
 
 
 @pytest.fixture
-def address(tmp_path):
-    command = [ANNALS, "serve", "--listen", "127.0.0.1:0", "--data", tmp_path / "data"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        yield re.search(r"http://(\S+)", server.stdout.readline())[1]
+def tls(request):
+    return request.node.get_closest_marker("tls") is not None
+
+
+@pytest.fixture
+def address(tmp_path, tls):
+    command = [ANNALS, "serve", "--listen", "127.0.0.1:0", "--data", tmp_path / "data", f"--tls={tls}"]
+    environment = {**os.environ, "ANNALS_ADMIN_PASSWORD": ADMIN_PASSWORD}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
+        yield re.search(r"://(\S+)", server.stdout.readline())[1]
         server.terminate()
         assert server.wait() == 0
 
 
 @pytest.fixture
-def client(address):
-    with KurrentDBClient(f"kurrentdb://{address}?tls=false") as client:
-        yield client
+def url(address, tmp_path, tls):
+    def url(login, password):
+        secure = f"{login}:{password}@{address}?tlsCaFile={tmp_path}/data/tls/cert.pem"
+        return f"kurrentdb://{secure}" if tls else f"kurrentdb://{address}?tls=false"
+
+    return url
 
 
 @pytest.fixture
-def annals(address):
-    """Runs a client command, and returns what it printed."""
+def connect(url):
+    with ExitStack() as clients:
+        yield lambda login, password: clients.enter_context(KurrentDBClient(url(login, password)))
 
-    def run(*arguments):
-        command = [ANNALS, *arguments, "--url", address]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+@pytest.fixture
+def client(connect):
+    return connect("admin", ADMIN_PASSWORD)
+
+
+@pytest.fixture
+def annals(url):
+    """Runs a client command as the admin, and returns what it printed."""
+
+    def run(*arguments, input=None):
+        command = [ANNALS, *arguments, "--url", url("admin", ADMIN_PASSWORD)]
+        return subprocess.run(command, input=input, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     return run
 

@@ -9,7 +9,13 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_tools import protoc
 
 PROTO = Path(__file__).resolve().parents[2] / "crates/kurrent/proto"
-THEIR_MODULES = ["v1.streams_pb2", "v1.gossip_pb2", "v2.streams.streams_pb2", "v2.streams.errors_pb2"]
+THEIR_MODULES = [
+    "v1.streams_pb2",
+    "v1.gossip_pb2",
+    "v1.persistent_pb2",
+    "v2.streams.streams_pb2",
+    "v2.streams.errors_pb2",
+]
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +56,7 @@ def shape(message):
     [
         "event_store.client.streams.Streams",
         "event_store.client.gossip.Gossip",
+        "event_store.client.persistent_subscriptions.PersistentSubscriptions",
         "kurrentdb.protocol.v2.streams.StreamsService",
     ],
 )
@@ -65,7 +72,12 @@ def test_each_service_has_the_same_methods_and_messages(name, ours, theirs):
             for each in pool.FindServiceByName(name).methods
         }
 
-    assert methods(ours) == methods(theirs)
+    own, official = methods(ours), methods(theirs)
+    # Our Update takes Create's message, which is the official Update's with a filter and a strategy name added.
+    if "Update" in own:
+        options = own["Update"][2][1][3]
+        del options[3][3][16], options[5][3][4], options[5][3][5]
+    assert own == official
 
 
 def test_each_error_detail_has_the_same_name_and_fields(ours, theirs):

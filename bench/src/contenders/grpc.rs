@@ -14,18 +14,24 @@ use uuid::Uuid;
 
 use super::{Check, Connection, Contender, Stream, tally_of_one};
 use crate::data::{Sample, Tally};
+use crate::servers::Login;
 
 #[derive(Clone)]
 pub struct Grpc {
-    client: Client,
+    pub client: Client,
     /// Appends go through `BatchAppend` if this is set, and otherwise through `Append`.
     batches: Option<Rc<BatchAppendClient>>,
 }
 
 impl Grpc {
-    pub async fn open(port: u16, batch_append: bool) -> Result<Self> {
-        let client = Client::new(format!("kurrentdb://127.0.0.1:{port}?tls=false").parse()?)
-            .map_err(anyhow::Error::msg)?;
+    pub async fn open(port: u16, login: Option<&Login>, batch_append: bool) -> Result<Self> {
+        let url = match login {
+            Some(Login { user, password, certificate }) => {
+                format!("kurrentdb://{user}:{password}@127.0.0.1:{port}?tlsCaFile={}", certificate.display())
+            }
+            None => format!("kurrentdb://127.0.0.1:{port}?tls=false"),
+        };
+        let client = Client::new(url.parse()?).map_err(anyhow::Error::msg)?;
         let batches =
             if batch_append { Some(client.batch_append(&Default::default()).await?.into()) } else { None };
         Ok(Self { client, batches })

@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow_array::cast::AsArray;
 use arrow_ipc::reader::StreamDecoder;
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::stream::{self, LocalBoxStream, StreamExt, TryStreamExt};
 use http::{HeaderValue, Method, Request, header};
@@ -19,17 +20,25 @@ use hyper_util::rt::TokioIo;
 use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use uuid::Uuid;
 
 use super::{Check, Connection, Contender, Stream, size_on_disk, tally_of_one};
 use crate::data::{EVENT_BYTES, Loaded, Sample, Tally};
+use crate::servers::Login;
 
 #[derive(Clone)]
 pub struct Http {
     pub port: u16,
     pub folder: PathBuf,
     pub reading: Reading,
+    /// With one, it uses TLS.
+    pub login: Option<Login>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,17 +54,19 @@ pub enum Reading {
 struct Open {
     sender: SendRequest<Full<Bytes>>,
     reading: Reading,
+    authorization: Option<HeaderValue>,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    data: &'a RawValue,
+    ack: Option<&'a str>,
 }
 
 /// An event's type and data.
 fn parse(line: &str) -> Result<(&str, &str)> {
-    #[derive(Deserialize)]
-    struct Event<'a> {
-        r#type: &'a str,
-        #[serde(borrow)]
-        data: &'a RawValue,
-    }
-
     let event: Event = serde_json::from_str(line)?;
     Ok((event.r#type, event.data.get()))
 }
@@ -72,15 +83,64 @@ fn find_fields(line: &str) -> Result<(&str, &str)> {
 #[async_trait(?Send)]
 impl Contender for Http {
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        let socket = TcpStream::connect(("127.0.0.1", self.port)).await?;
-        socket.set_nodelay(true)?;
-        let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
-        tokio::task::spawn_local(connection);
-        Ok(Box::new(Open { sender, reading: self.reading }))
+        Ok(Box::new(self.open().await?))
     }
 
     async fn disk_bytes(&self) -> Result<u64> {
         size_on_disk(self.folder.clone())
+    }
+}
+
+impl Http {
+    async fn open(&self) -> Result<Open> {
+        async fn start(
+            socket: impl AsyncRead + AsyncWrite + Unpin + 'static,
+        ) -> Result<SendRequest<Full<Bytes>>> {
+            let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+            tokio::task::spawn_local(connection);
+            Ok(sender)
+        }
+
+        let socket = TcpStream::connect(("127.0.0.1", self.port)).await?;
+        socket.set_nodelay(true)?;
+        let Some(Login { user, password, certificate }) = &self.login else {
+            return Ok(Open { sender: start(socket).await?, reading: self.reading, authorization: None });
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(certificate)?)?;
+        let tls = TlsConnector::from(Arc::new(
+            ClientConfig::builder().with_root_certificates(roots).with_no_client_auth(),
+        ));
+        let sender = start(tls.connect("localhost".try_into()?, socket).await?).await?;
+        let authorization = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+        Ok(Open { sender, reading: self.reading, authorization: Some(authorization.try_into()?) })
+    }
+
+    pub async fn get_json(&self, path: String) -> Result<serde_json::Value> {
+        let mut open = self.open().await?;
+        Ok(serde_json::from_slice(
+            &open.send(path, "application/json", Vec::new()).await?.collect().await?.to_bytes(),
+        )?)
+    }
+
+    /// Pulls and acknowledges `events` from a group, one batch after another.
+    pub async fn consume(&self, stream: &str, group: &str, events: u64, batch: usize) -> Result<Tally> {
+        let (mut open, mut tally, mut lines) = (self.open().await?, Tally::default(), Lines::default());
+        while tally.events < events {
+            let mut body = open
+                .send(format!("/v1/groups/{stream}/{group}/pull?limit={batch}"), "*/*", b"{}".to_vec())
+                .await?;
+            let mut ack = br#"{"ids":["#.to_vec();
+            while let Some(frame) = body.frame().await {
+                lines.feed(frame?.data_ref().context("a frame is not data")?, |line| {
+                    let event: Event = serde_json::from_str(line)?;
+                    tally.add(event.r#type, event.data.get().as_bytes());
+                    Ok(write!(ack, r#""{}","#, event.ack.context("an event has no ack")?)?)
+                })?;
+            }
+            open.send(format!("/v1/groups/{stream}/{group}/ack"), "*/*", end_events(ack)).await?;
+        }
+        Ok(tally)
     }
 }
 
@@ -91,6 +151,10 @@ impl Open {
             .uri(path)
             .header(header::HOST, HeaderValue::from_static("localhost"))
             .header(header::ACCEPT, HeaderValue::from_static(accept));
+        let request = self
+            .authorization
+            .iter()
+            .fold(request, |request, value| request.header(header::AUTHORIZATION, value));
         self.sender.ready().await?;
         let response = self.sender.send_request(request.body(body.into())?).await?;
         if !response.status().is_success() {

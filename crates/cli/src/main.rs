@@ -2,11 +2,17 @@
 
 mod append;
 mod client;
+mod consumers;
 mod export;
+mod group;
 mod import;
+mod log_level;
 mod output;
+mod prompt;
 mod read;
 mod serve;
+mod token;
+mod user;
 
 use std::io;
 use std::process::ExitCode;
@@ -30,6 +36,16 @@ enum Command {
     Export(export::Args),
     /// Append the rows of a CSV, TSV, JSON, JSON Lines or xlsx file as events
     Import(import::Args),
+    /// Show and control whatever follows the log
+    Consumers(consumers::Args),
+    /// Make and change consumer groups (persistent subscriptions)
+    Group(group::Args),
+    /// Manage users and their roles
+    User(user::Args),
+    /// Manage bearer tokens
+    Token(token::Args),
+    /// Show or change how much a running server logs
+    LogLevel(log_level::Args),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +55,11 @@ fn main() -> ExitCode {
         Command::Read(args) => read::run(args),
         Command::Export(args) => export::run(args),
         Command::Import(args) => import::run(args),
+        Command::Consumers(args) => consumers::run(args),
+        Command::Group(args) => group::run(args),
+        Command::User(args) => user::run(args),
+        Command::Token(args) => token::run(args),
+        Command::LogLevel(args) => log_level::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -36,7 +36,7 @@ impl Format {
 #[group(skip)]
 pub struct Args {
     /// How to print [default: table on a terminal, otherwise json, one object a line]
-    #[arg(long, env = "ANNALS_FORMAT", help_heading = "Output")]
+    #[arg(long, global = true, env = "ANNALS_FORMAT", help_heading = "Output")]
     format: Option<Format>,
 }
 
@@ -47,8 +47,13 @@ impl Args {
 
     /// Prints one JSON object, whose keys are `columns`.
     pub fn print_one(&self, columns: &'static [&'static str], json: &str) -> Result<()> {
+        self.print_list(columns, &format!("[{json}]"))
+    }
+
+    /// Prints a JSON list of such objects.
+    pub fn print_list(&self, columns: &'static [&'static str], json: &str) -> Result<()> {
         let mut printer = Printer::new(self.format(), columns, io::stdout().lock())?;
-        printer.row(json.trim_end())?;
+        serde_json::from_str::<Vec<&RawValue>>(json)?.iter().try_for_each(|row| printer.row(row.get()))?;
         printer.flush()
     }
 }

@@ -1,17 +1,15 @@
 //! The two routes that append: to one stream, and to any number under checks and a condition.
 
-use annals_node::Node;
+use annals_node::Session;
 use annals_store::{Append, Condition, Position, Selector};
 use axum::body::Body;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
 use axum::response::Response;
 use http::Uri;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::body::{self, EventIn, Expectation, List, from_json};
-use crate::{Problem, json, query};
+use crate::{As, Named, Problem, json, query};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -90,16 +88,16 @@ pub struct LogAppended {
     ),
 )]
 pub async fn to_stream(
-    State(node): State<Node>,
-    stream: Result<Path<String>, PathRejection>,
+    As(session): As,
+    Named(stream): Named<String>,
     uri: Uri,
     body: Body,
 ) -> Result<Response, Problem> {
     query::none(&uri)?;
-    one_stream(&node, stream?.0, body).await
+    one_stream(&session, stream, body).await
 }
 
-pub async fn one_stream(node: &Node, stream: String, body: Body) -> Result<Response, Problem> {
+pub async fn one_stream(session: &Session, stream: String, body: Body) -> Result<Response, Problem> {
     let append = body::parse(body, move |text| {
         let request: StreamAppend = from_json(text)?;
         let mut append = Append::to(&stream, request.expected.0, [])?;
@@ -111,12 +109,12 @@ pub async fn one_stream(node: &Node, stream: String, body: Body) -> Result<Respo
         })?;
         Ok(append)
     });
-    write(node, append.await?).await
+    write(session, append.await?).await
 }
 
 /// Appends, and answers with the first stream's revision.
-pub async fn write(node: &Node, append: Append) -> Result<Response, Problem> {
-    let appended = node.append(append).await?;
+pub async fn write(session: &Session, append: Append) -> Result<Response, Problem> {
+    let appended = session.append(append).await?;
     let revision = appended.revision().map(|revision| revision.0);
     Ok(json::response(&StreamAppended { revision, position: appended.position.0 }))
 }
@@ -131,7 +129,7 @@ pub async fn write(node: &Node, append: Append) -> Result<Response, Problem> {
         (status = 410, description = "A stream has a tombstone", body = Problem),
     ),
 )]
-pub async fn to_log(State(node): State<Node>, uri: Uri, body: Body) -> Result<Response, Problem> {
+pub async fn to_log(As(session): As, uri: Uri, body: Body) -> Result<Response, Problem> {
     query::none(&uri)?;
     let append = body::parse(body, |text| {
         let request: LogAppend = from_json(text)?;
@@ -148,7 +146,7 @@ pub async fn to_log(State(node): State<Node>, uri: Uri, body: Body) -> Result<Re
         }
         Ok(append)
     });
-    let appended = node.append(append.await?).await?;
+    let appended = session.append(append.await?).await?;
     Ok(json::response(&LogAppended { position: appended.position.0 }))
 }
 

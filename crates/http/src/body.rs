@@ -9,19 +9,15 @@ use std::marker::PhantomData;
 use annals_store::{Expected, NewEvent, Revision, Timestamp, Uuid, limits};
 use axum::body::Body;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use http::StatusCode;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use serde::de::{self, IgnoredAny, SeqAccess, Unexpected, Visitor};
+use serde::de::{self, DeserializeOwned, IgnoredAny, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use sonic_rs::LazyValue;
 use utoipa::ToSchema;
 
 use crate::Problem;
 use crate::query::parse_time;
+use crate::receive::receive;
 
-/// Bytes in a request's body.
-pub const BODY_BYTES: usize = 64 << 20;
 /// Items in any list of a request's body, and lines in an import.
 pub const BODY_ITEMS: usize = 100_000;
 /// A larger body is parsed away from the threads that serve requests.
@@ -32,27 +28,34 @@ pub async fn parse<T: Send + 'static>(
     body: Body,
     parse: impl FnOnce(&str) -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
-    let too_large = || {
-        let detail = format!("the request's body is larger than the limit of {BODY_BYTES} bytes; split it");
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
-    };
-    if axum::body::HttpBody::size_hint(&body).lower() > BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    let bytes: Bytes = match Limited::new(body, BODY_BYTES).collect().await {
-        Ok(collected) => collected.to_bytes(),
-        Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
-        Err(error) => {
-            return Err(Problem::bad_request(format!("the request's body did not arrive whole: {error}")));
-        }
-    };
-    let is_quick = bytes.len() <= QUICK_BYTES;
-    let parse = move || {
-        let text = str::from_utf8(&bytes)
+    let as_text = |bytes: &[u8]| {
+        let text = str::from_utf8(bytes)
             .map_err(|error| Problem::bad_request(format!("the body is not UTF-8: {error}")))?;
         parse(text.trim_start_matches('\u{feff}'))
     };
-    if is_quick { parse() } else { tokio::task::spawn_blocking(parse).await.expect("parsing does not panic") }
+    parse_bytes(body, as_text).await
+}
+
+pub async fn parse_bytes<T: Send + 'static>(
+    body: Body,
+    parse: impl FnOnce(&[u8]) -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    let received = receive(body).await?;
+    if received.bytes().len() <= QUICK_BYTES {
+        return parse(received.bytes());
+    }
+    tokio::task::spawn_blocking(move || parse(received.bytes())).await.expect("parsing does not panic")
+}
+
+/// A body that is one small JSON object. An empty one counts as `{}`.
+pub async fn object<T: DeserializeOwned + Send + 'static>(body: Body) -> Result<T, Problem> {
+    let object = |text: &str| match text.trim() {
+        "" => from_json("{}"),
+        text if text.starts_with('{') => serde_json::from_str(text)
+            .map_err(|error| Problem::bad_request(format!("the JSON is not as expected: {error}"))),
+        _ => Err(Problem::bad_request("the body must be a JSON object")),
+    };
+    parse(body, object).await
 }
 
 pub fn from_json<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {

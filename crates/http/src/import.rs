@@ -1,16 +1,15 @@
 //! The route that `annals import` uses: events as JSON Lines, each skipped if it is there already.
 
-use annals_node::{ImportEvent, Node};
+use annals_node::ImportEvent;
 use annals_store::{Revision, Uuid};
 use axum::body::Body;
-use axum::extract::State;
 use axum::response::Response;
 use http::Uri;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::body::{self, BODY_ITEMS, EventIn, from_json};
-use crate::{Problem, json, query};
+use crate::{As, Problem, json, query};
 
 #[derive(Serialize, ToSchema)]
 pub struct Imported {
@@ -38,7 +37,7 @@ struct Refused {
     request_body(content = EventIn, content_type = "application/x-ndjson"),
     responses((status = 200, description = "The new events are durable", body = Imported)),
 )]
-pub async fn import(State(node): State<Node>, uri: Uri, body: Body) -> Result<Response, Problem> {
+pub async fn import(As(session): As, uri: Uri, body: Body) -> Result<Response, Problem> {
     query::none(&uri)?;
     let events = body::parse(body, |text| {
         let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
@@ -52,7 +51,7 @@ pub async fn import(State(node): State<Node>, uri: Uri, body: Body) -> Result<Re
         });
         events.collect()
     });
-    let imported = node.import(events.await?).await?;
+    let imported = session.import(events.await?).await?;
     let refused = imported.refused.into_iter().map(|(index, reason)| Refused { index, reason });
     Ok(json::response(&Imported {
         appended: imported.appended,

@@ -1,5 +1,6 @@
 //! Events as JSON. Data and metadata are copied through as they were stored, so numbers keep their digits.
 
+use annals_consumers::Message;
 use annals_store::{Event, Timestamp};
 use axum::body::Body;
 use axum::response::Response;
@@ -85,6 +86,17 @@ impl Writer {
         out.push(b'}');
     }
 
+    /// Writes an event with what a group's consumer needs to answer it.
+    pub fn write_delivery(&mut self, message: &Message, out: &mut Vec<u8>) {
+        self.write(&message.event, out);
+        out.pop();
+        out.extend_from_slice(br#","ack":""#);
+        write_id(&message.event, out);
+        out.extend_from_slice(br#"","retries":"#);
+        write_number(message.retries.into(), out);
+        out.push(b'}');
+    }
+
     /// Writes the link itself, with the id by which an import can tell its target.
     pub fn write_link(&mut self, link: &Event, target: &Event, out: &mut Vec<u8>) {
         self.write_keys(link, out);
@@ -101,7 +113,7 @@ impl Writer {
 
         write_place(event, out);
         out.extend_from_slice(br#","id":""#);
-        out.extend_from_slice(event.id().hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+        write_id(event, out);
         out.extend_from_slice(br#"","type":"#);
         write_text(event.event_type_bytes(), out);
         out.extend_from_slice(br#","time":""#);
@@ -147,6 +159,10 @@ fn write_place(event: &Event, out: &mut Vec<u8>) {
     write_number(event.revision().0, out);
     out.extend_from_slice(br#","position":"#);
     write_number(event.position().0, out);
+}
+
+fn write_id(event: &Event, out: &mut Vec<u8>) {
+    out.extend_from_slice(event.id().hyphenated().encode_lower(&mut [0; 36]).as_bytes());
 }
 
 pub fn write_number(number: u64, out: &mut Vec<u8>) {

@@ -1,10 +1,11 @@
 //! Failures as `application/problem+json` (RFC 9457).
 
-use annals_node::SubscriptionError;
+use annals_access::{AccountError, Denied};
+use annals_consumers::GroupError;
+use annals_node::Error;
 use annals_store::{AppendError, Conflict, Expected, Invalid, ReadError, StreamState};
-use axum::extract::rejection::PathRejection;
 use axum::response::{IntoResponse, Response};
-use http::{StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -31,6 +32,9 @@ struct Facts {
     /// The position of an event that matched `fail_if`.
     #[serde(skip_serializing_if = "Option::is_none")]
     position: Option<u64>,
+    /// The seconds after which to try again, which go in a header.
+    #[serde(skip)]
+    retry_after: Option<u64>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -66,7 +70,18 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).expect("it was made from a status");
-        (status, [(header::CONTENT_TYPE, "application/problem+json")], self.to_json() + "\n").into_response()
+        let mut response =
+            (status, [(header::CONTENT_TYPE, "application/problem+json")], self.to_json() + "\n")
+                .into_response();
+        let headers = response.headers_mut();
+        headers.extend(self.facts.retry_after.map(|seconds| (header::RETRY_AFTER, seconds.into())));
+        if status == StatusCode::UNAUTHORIZED {
+            headers.insert(
+                header::WWW_AUTHENTICATE,
+                HeaderValue::from_static(r#"Basic realm="Annals", charset="UTF-8""#),
+            );
+        }
+        response
     }
 }
 
@@ -136,7 +151,10 @@ impl From<ReadError> for Problem {
             ReadError::NotFound { .. } => StatusCode::NOT_FOUND,
             ReadError::Tombstoned { .. } => StatusCode::GONE,
             ReadError::BeyondHead(_) | ReadError::BeyondStream { .. } => StatusCode::BAD_REQUEST,
-            ReadError::Storage(error) => {
+            ReadError::Refused(cause) if let Some(denied) = cause.downcast_ref::<Denied>() => {
+                return denied.clone().into();
+            }
+            ReadError::Storage(_) | ReadError::UnknownRecord { .. } | ReadError::Refused(_) => {
                 tracing::error!("a read failed: {error}");
                 StatusCode::INTERNAL_SERVER_ERROR
             }
@@ -146,17 +164,39 @@ impl From<ReadError> for Problem {
     }
 }
 
-impl From<SubscriptionError> for Problem {
-    fn from(error: SubscriptionError) -> Self {
-        match error {
-            SubscriptionError::Read(error) => error.into(),
-            SubscriptionError::Filter(message) => Self::bad_request(message),
-        }
+impl From<Denied> for Problem {
+    fn from(error: Denied) -> Self {
+        let mut facts = Facts::default();
+        let status = match &error {
+            Denied::NoLogin | Denied::BadLogin | Denied::Revoked => StatusCode::UNAUTHORIZED,
+            Denied::Forbidden { .. } | Denied::OutOfScope { .. } | Denied::Internal { .. } => {
+                StatusCode::FORBIDDEN
+            }
+            Denied::Throttled(wait) => {
+                facts.retry_after = Some(wait.as_secs() + 1);
+                StatusCode::TOO_MANY_REQUESTS
+            }
+            Denied::Storage(error) => return ReadError::from(error.clone()).into(),
+        };
+        Self { facts: Box::new(facts), ..Self::new(status, error.to_string()) }
     }
 }
 
-impl From<PathRejection> for Problem {
-    fn from(_: PathRejection) -> Self {
-        Self::bad_request("the stream name in the path is not UTF-8; percent-encode it as that")
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Denied(error) => return error.into(),
+            Error::Append(error) => return error.into(),
+            Error::Read(error) => return error.into(),
+            Error::Group(GroupError::Missing(_))
+            | Error::Account(AccountError::NoUser { .. } | AccountError::NoToken { .. })
+            | Error::NoConsumer { .. } => StatusCode::NOT_FOUND,
+            Error::Group(GroupError::Invalid { .. }) | Error::Pattern(_) | Error::Invalid(_) => {
+                StatusCode::BAD_REQUEST
+            }
+            Error::Group(GroupError::Dropped(_)) | Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Group(_) | Error::Account(_) => StatusCode::CONFLICT,
+        };
+        Self::new(status, error.to_string())
     }
 }

@@ -1,9 +1,11 @@
 //! Query strings. An unknown parameter is refused, because a misspelt filter would otherwise return too much.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use annals_store::{Direction, ReadOptions, Selector, Timestamp};
 use http::Uri;
+use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use utoipa::IntoParams;
@@ -111,6 +113,47 @@ impl<N: Default> Read<N> {
 
 pub fn pairs(uri: &Uri) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
     form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+}
+
+/// The parameters of a route that has only a few.
+pub struct Parameters<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+
+impl<'a> Parameters<'a> {
+    pub fn among(uri: &'a Uri, known: &[&str]) -> Result<Self, Problem> {
+        let given: Vec<_> = pairs(uri).collect();
+        match given.iter().find(|(key, _)| !known.contains(&&**key)) {
+            Some((key, _)) => Err(unknown(key, &known.join(" and "))),
+            None => Ok(Self(given)),
+        }
+    }
+
+    /// `wanted` says what `parse` takes.
+    pub fn get<T>(
+        &self,
+        key: &str,
+        wanted: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Problem> {
+        let given = self.0.iter().rfind(|(other, _)| other == key);
+        given.map(|(_, value)| parse(value).ok_or_else(|| bad_value(key, value, wanted))).transpose()
+    }
+
+    pub fn whole(&self, key: &str) -> Result<Option<u64>, Problem> {
+        self.get(key, "a whole number, 0 or more", |value| value.parse().ok())
+    }
+
+    pub fn count(&self, key: &str, most: u64) -> Result<Option<u64>, Problem> {
+        self.get(key, &format!("from 1 to {most}"), |value| {
+            value.parse().ok().filter(|count| (1..=most).contains(count))
+        })
+    }
+
+    pub fn wait(&self) -> Result<Option<Duration>, Problem> {
+        let parse = |value: &str| Duration::try_from(value.parse::<SignedDuration>().ok()?).ok();
+        self.get("wait", "a time such as 500ms or 5s, of at most 5m", |value| {
+            parse(value).filter(|wait| *wait <= Duration::from_secs(300))
+        })
+    }
 }
 
 /// For a route that takes no parameters.

@@ -2,18 +2,16 @@
 
 use std::io;
 
-use annals_node::Node;
+use annals_node::Session;
 use annals_store::{Position, ReadError, Reader, Revision, StreamSelector};
 use axum::body::Body;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
 use axum::response::Response;
 use futures_util::stream::{self, StreamExt};
 use http::{HeaderMap, HeaderName, Uri, header};
 
 use crate::json::{self, EventOut};
 use crate::query::{Read, ReadParameters, SelectorParameters, Source};
-use crate::{Problem, arrow, subscribe};
+use crate::{As, Named, Problem, arrow, subscribe};
 
 const REVISION: HeaderName = HeaderName::from_static("annals-revision");
 const POSITION: HeaderName = HeaderName::from_static("annals-position");
@@ -32,23 +30,28 @@ const POSITION: HeaderName = HeaderName::from_static("annals-position");
     ),
 )]
 pub async fn stream(
-    State(node): State<Node>,
-    stream: Result<Path<String>, PathRejection>,
+    As(session): As,
+    Named(stream): Named<String>,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    one_stream(&node, stream?.0, &uri, &headers)
+    one_stream(&session, stream, &uri, &headers)
 }
 
-pub fn one_stream(node: &Node, stream: String, uri: &Uri, headers: &HeaderMap) -> Result<Response, Problem> {
+pub fn one_stream(
+    session: &Session,
+    stream: String,
+    uri: &Uri,
+    headers: &HeaderMap,
+) -> Result<Response, Problem> {
     let read = Read::parse(uri, Source::Stream, Revision)?;
     let selector = StreamSelector { stream, types: read.selector.types.clone() };
     if accepts(headers, subscribe::EVENT_STREAM) {
-        let follower = node.follow_stream(selector, subscribe::start(&read, headers, Revision)?)?;
-        return Ok(subscribe::respond(node, follower, &read.options, Source::Stream));
+        let subscription = session.follow_stream(selector, subscribe::start(&read, headers, Revision)?)?;
+        return Ok(subscribe::respond(subscription, &read.options, Source::Stream));
     }
     check_finite(&read)?;
-    let reader = node.read_stream(selector, read.options)?;
+    let reader = session.read_stream(selector, read.options)?;
     let last = reader.last_revision().expect("a stream that can be read has had an event");
     respond(reader, Format::new(headers, false), REVISION, last.0)
 }
@@ -63,19 +66,23 @@ pub fn one_stream(node: &Node, stream: String, uri: &Uri, headers: &HeaderMap) -
             content((EventOut = "application/x-ndjson"), ("text/event-stream"), ("application/vnd.apache.arrow.stream"))),
     ),
 )]
-pub async fn log(State(node): State<Node>, uri: Uri, headers: HeaderMap) -> Result<Response, Problem> {
+pub async fn log(As(session): As, uri: Uri, headers: HeaderMap) -> Result<Response, Problem> {
     let read = Read::parse(&uri, Source::Log, Position)?;
     if accepts(&headers, subscribe::EVENT_STREAM) {
         let start = subscribe::start(&read, &headers, Position)?;
-        return Ok(subscribe::respond(&node, node.follow(read.selector, start)?, &read.options, Source::Log));
+        return Ok(subscribe::respond(
+            session.follow_search(read.selector, start)?,
+            &read.options,
+            Source::Log,
+        ));
     }
     check_finite(&read)?;
-    let reader = node.read(read.selector, read.options)?;
+    let reader = session.search(read.selector, read.options)?;
     let head = reader.head();
     respond(reader, Format::new(&headers, read.target_ids), POSITION, head.0)
 }
 
-fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
+pub fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
     headers
         .get_all(header::ACCEPT)
         .iter()

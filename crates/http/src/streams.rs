@@ -1,16 +1,15 @@
 //! The routes about a stream as a whole: deleting it, and its metadata.
 
-use annals_node::Node;
+use annals_node::Error;
 use annals_store::{Append, AppendError, Expected, StreamState};
 use axum::body::Body;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, Uri, header};
 
 use crate::append::{self, StreamAppended};
 use crate::body::{self, Expectation};
-use crate::{Problem, json, query};
+use crate::query::Parameters;
+use crate::{As, Named, Problem, json, query};
 
 /// Delete a stream
 ///
@@ -28,22 +27,14 @@ use crate::{Problem, json, query};
         (status = 410, description = "The stream has a tombstone", body = Problem),
     ),
 )]
-pub async fn delete(
-    State(node): State<Node>,
-    stream: Result<Path<String>, PathRejection>,
-    uri: Uri,
-) -> Result<StatusCode, Problem> {
-    let (mut expected, mut tombstone) = (Expected::Any, false);
-    for (key, value) in query::pairs(&uri) {
-        match &*key {
-            "expected" => expected = parse_expected(&value)?,
-            "tombstone" => tombstone = query::parse_flag(&key, &value)?,
-            _ => return Err(query::unknown(&key, "expected and tombstone")),
-        }
-    }
+pub async fn delete(As(session): As, Named(stream): Named<String>, uri: Uri) -> Result<StatusCode, Problem> {
+    let parameters = Parameters::among(&uri, &["expected", "tombstone"])?;
+    let expected = expected(&parameters)?;
+    let tombstone =
+        parameters.get("tombstone", "true or false", |value| value.parse().ok())?.unwrap_or(false);
     let deletion = if tombstone { Append::tombstone } else { Append::delete };
-    match node.append(deletion(&stream?.0, expected)?).await {
-        Err(AppendError::Conflict(conflicts))
+    match session.append(deletion(&stream, expected)?).await {
+        Err(Error::Append(AppendError::Conflict(conflicts)))
             if conflicts[0].actual == StreamState::Missing
                 && matches!(expected, Expected::Any | Expected::NoStream) => {}
         other => drop(other?),
@@ -59,13 +50,9 @@ pub async fn delete(
         (status = 410, description = "The stream has a tombstone", body = Problem),
     ),
 )]
-pub async fn metadata(
-    State(node): State<Node>,
-    stream: Result<Path<String>, PathRejection>,
-    uri: Uri,
-) -> Result<Response, Problem> {
+pub async fn metadata(As(session): As, Named(stream): Named<String>, uri: Uri) -> Result<Response, Problem> {
     query::none(&uri)?;
-    let metadata = node.metadata(&stream?.0)?.map_or_else(|| "{}".to_owned(), |metadata| metadata.json);
+    let metadata = session.metadata(&stream)?.map_or_else(|| "{}".to_owned(), |metadata| metadata.json);
     Ok(([(header::CONTENT_TYPE, json::JSON)], metadata + "\n").into_response())
 }
 
@@ -84,24 +71,16 @@ pub async fn metadata(
     ),
 )]
 pub async fn set_metadata(
-    State(node): State<Node>,
-    stream: Result<Path<String>, PathRejection>,
+    As(session): As,
+    Named(stream): Named<String>,
     uri: Uri,
     body: Body,
 ) -> Result<Response, Problem> {
-    let Path(stream) = stream?;
-    let mut expected = Expected::Any;
-    for (key, value) in query::pairs(&uri) {
-        match &*key {
-            "expected" => expected = parse_expected(&value)?,
-            _ => return Err(query::unknown(&key, "expected")),
-        }
-    }
+    let expected = expected(&Parameters::among(&uri, &["expected"])?)?;
     let append = body::parse(body, move |json| Ok(Append::metadata(&stream, expected, json)?)).await?;
-    append::write(&node, append).await
+    append::write(&session, append).await
 }
 
-fn parse_expected(value: &str) -> Result<Expected, Problem> {
-    let expected = Expectation::named(value).map(|expectation| expectation.0);
-    expected.ok_or_else(|| query::bad_value("expected", value, Expectation::CHOICES))
+fn expected(parameters: &Parameters<'_>) -> Result<Expected, Problem> {
+    Ok(parameters.get("expected", Expectation::CHOICES, Expectation::named)?.unwrap_or_default().0)
 }

@@ -6,8 +6,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use annals_node::{Node, Subscription, Update};
-use annals_store::{Direction, Follower, ReadOptions, Start};
+use annals_node::{Subscription, Update};
+use annals_store::{Direction, ReadOptions, Start};
 use axum::body::Body;
 use axum::response::Response;
 use futures_util::stream;
@@ -46,9 +46,9 @@ pub fn start<N: Copy>(
     })
 }
 
-pub fn respond<N>(node: &Node, follower: Follower, options: &ReadOptions<N>, source: Source) -> Response {
-    let follower = follower.resolve_links(options.resolve_links).between(options.since, options.until);
-    let mut subscription = Subscription::new(node, follower);
+pub fn respond<N>(subscription: Subscription, options: &ReadOptions<N>, source: Source) -> Response {
+    let mut subscription =
+        subscription.resolve_links(options.resolve_links).between(options.since, options.until);
     if source == Source::Log {
         subscription = subscription.checkpoints(CHECKPOINT_EVERY);
     }

@@ -1,6 +1,6 @@
 //! `Append`, `Delete` and `Tombstone`: one write to one stream per call.
 
-use annals_node::Node;
+use annals_node::{Error, Session};
 use annals_store::{Append, AppendError, Appended, Conflict, Expected, Invalid, NewEvent};
 use tonic::{Code, Status, Streaming};
 
@@ -12,7 +12,10 @@ use crate::proto::streams::{
 };
 use crate::wire::{self, expected_from, expected_into, required};
 
-pub async fn append(node: &Node, mut requests: Streaming<AppendRequest>) -> Result<AppendReply, Status> {
+pub async fn append(
+    session: &Session,
+    mut requests: Streaming<AppendRequest>,
+) -> Result<AppendReply, Status> {
     let Some(append_request::Content::Target(target)) =
         requests.message().await?.and_then(|first| first.content)
     else {
@@ -26,28 +29,28 @@ pub async fn append(node: &Node, mut requests: Streaming<AppendRequest>) -> Resu
         };
         append.push(stream, &new_event(&event)?).map_err(errors::invalid)?;
     }
-    let outcome = match node.append(append).await {
+    let outcome = match session.append(append).await {
         Ok(appended) => append_reply::Outcome::Written(written(&appended)),
-        Err(AppendError::Conflict(conflicts)) if !errors::is_deletion(&conflicts[0]) => {
+        Err(Error::Append(AppendError::Conflict(conflicts))) if !errors::is_deletion(&conflicts[0]) => {
             append_reply::Outcome::Conflict(conflict(&conflicts[0]))
         }
-        Err(error) => return Err(errors::append_failed(error)),
+        Err(error) => return Err(errors::failed(error)),
     };
     Ok(AppendReply { outcome: Some(outcome) })
 }
 
 pub async fn delete(
-    node: &Node,
+    session: &Session,
     request: DeleteRequest,
     deletion: fn(&str, Expected) -> Result<Append, Invalid>,
 ) -> Result<DeleteReply, Status> {
     let target = required(request.target, "options")?;
     let (stream, expected) = parse_target(&target)?;
-    match node.append(deletion(stream, expected).map_err(errors::invalid)?).await {
+    match session.append(deletion(stream, expected).map_err(errors::invalid)?).await {
         Ok(deleted) => {
             Ok(DeleteReply { place: Some(delete_reply::Place::Position(deleted.position.into())) })
         }
-        Err(AppendError::Conflict(conflicts)) if !errors::is_deletion(&conflicts[0]) => {
+        Err(Error::Append(AppendError::Conflict(conflicts))) if !errors::is_deletion(&conflicts[0]) => {
             let expected = wire::expected_number(expected).to_string();
             let actual = wire::revision_number(wire::last_revision(conflicts[0].actual)).to_string();
             let message = format!(
@@ -57,7 +60,7 @@ pub async fn delete(
                 [("stream-name", stream), ("expected-version", &expected), ("actual-version", &actual)];
             Err(exception(Code::FailedPrecondition, "wrong-expected-version", message, &trailers))
         }
-        Err(error) => Err(errors::append_failed(error)),
+        Err(error) => Err(errors::failed(error)),
     }
 }
 

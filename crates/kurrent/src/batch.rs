@@ -8,7 +8,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, SystemTime};
 
-use annals_node::Node;
+use annals_access::Denied;
+use annals_node::{Error, Session};
 use annals_store::{Append, AppendError, Expected, Invalid, Pending, Uuid, limits};
 use futures_util::future::{BoxFuture, Fuse};
 use futures_util::{FutureExt, Stream, StreamExt};
@@ -27,7 +28,7 @@ const IN_FLIGHT: usize = 4096;
 const IN_FLIGHT_BYTES: usize = 16 << 20;
 
 pub struct Batches {
-    node: Node,
+    session: Session,
     requests: Option<Streaming<BatchRequest>>,
     stopping: Fuse<BoxFuture<'static, ()>>,
     /// Appends whose final message has not come, and their total size.
@@ -53,10 +54,10 @@ struct InFlight {
 }
 
 impl Batches {
-    pub(crate) fn new(node: Node, requests: Streaming<BatchRequest>) -> Self {
+    pub(crate) fn new(session: Session, requests: Streaming<BatchRequest>) -> Self {
         Self {
-            stopping: node.stopping().boxed().fuse(),
-            node,
+            stopping: session.node().stopping().boxed().fuse(),
+            session,
             requests: Some(requests),
             open: HashMap::new(),
             open_bytes: 0,
@@ -72,7 +73,7 @@ impl Batches {
         let earlier = if self.open.is_empty() { None } else { self.open.remove(&id) };
         self.open_bytes -= earlier.as_ref().map_or(0, |open| open.append.size());
 
-        let (Open { mut reply, mut append, deadline }, started) = match (request.target, earlier) {
+        let (Open { reply, mut append, deadline }, started) = match (request.target, earlier) {
             (Some(target), _) => open(request.correlation, target),
             (None, Some(open)) => (open, Ok(())),
             (None, None) => return Ok(None),
@@ -85,14 +86,17 @@ impl Batches {
                 .or_else(|| crowded.then(|| invalid(Invalid::AppendTooLarge { size: append.size() })))
         });
         if let Some(refusal) = refusal {
-            reply.outcome = Some(batch_reply::Outcome::Failure(refusal));
-            return Ok(Some(reply));
+            return Ok(Some(refused(reply, refusal)));
         }
 
         let bytes = append.size();
         if request.is_final {
+            let pending = match self.session.submit(append) {
+                Ok(pending) => pending,
+                Err(error) => return Ok(Some(refused(reply, not_submitted(error)?))),
+            };
             self.in_flight_bytes += bytes;
-            self.in_flight.push_back(InFlight { reply, pending: self.node.submit(append), bytes });
+            self.in_flight.push_back(InFlight { reply, pending, bytes });
         } else {
             self.open_bytes += bytes;
             self.open.insert(id, Open { reply, append, deadline });
@@ -183,9 +187,32 @@ fn add_events(append: &mut Append, reply: &BatchReply, events: &[ProposedEvent])
     })
 }
 
+fn refused(reply: BatchReply, failure: Failure) -> BatchReply {
+    BatchReply { outcome: Some(batch_reply::Outcome::Failure(failure)), ..reply }
+}
+
+/// The error is for a login that no longer holds, which ends the call.
+fn not_submitted(error: Error) -> Result<Failure, Status> {
+    match error {
+        Error::Denied(Denied::Forbidden { .. } | Denied::OutOfScope { .. } | Denied::Internal { .. }) => {
+            Ok(explained(failure(Code::PermissionDenied, client::AccessDenied {}), &error))
+        }
+        Error::Invalid(message) => Ok(explained(
+            failure(Code::InvalidArgument, client::BadRequest { message: message.clone() }),
+            &message,
+        )),
+        other => Err(errors::failed(other)),
+    }
+}
+
+/// Clients know some details only by their names, and then show the message, so it carries the cause too.
+fn explained(failure: Failure, cause: &dyn std::fmt::Display) -> Failure {
+    Failure { message: format!("{}: {cause}", failure.message), ..failure }
+}
+
 /// The error is for a failure of the server, which ends the call.
 fn refusal(error: AppendError) -> Result<Failure, Status> {
-    let AppendError::Conflict(conflicts) = error else { return Err(errors::append_failed(error)) };
+    let AppendError::Conflict(conflicts) = error else { return Err(errors::failed(error)) };
     let conflict = &conflicts[0];
     if errors::is_deletion(conflict) {
         return Ok(failure(
@@ -203,10 +230,7 @@ fn refusal(error: AppendError) -> Result<Failure, Status> {
 
 fn invalid(error: Invalid) -> Failure {
     let code = Code::InvalidArgument;
-    // Clients know some details only by their names, and then show the message, so it carries the cause too.
-    let explained =
-        |failure: Failure| Failure { message: format!("{}: {error}", failure.message), ..failure };
-    explained(match &error {
+    let failure = match &error {
         Invalid::ReadOnly { .. } => failure(Code::PermissionDenied, client::AccessDenied {}),
         Invalid::AppendTooLarge { .. } => {
             failure(code, client::MaximumAppendSizeExceeded { limit: limits::APPEND_BYTES as u32 })
@@ -216,7 +240,8 @@ fn invalid(error: Invalid) -> Failure {
             failure(code, client::MaximumAppendEventSizeExceeded { event_id, size, limit })
         }
         _ => failure(code, client::BadRequest { message: error.to_string() }),
-    })
+    };
+    explained(failure, &error)
 }
 
 fn bad_request(status: Status) -> Failure {

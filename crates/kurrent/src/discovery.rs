@@ -1,5 +1,6 @@
 //! What a client asks before it starts work: where the leader is, and which methods there are.
 
+use annals_node::PROTOCOL_VERSION;
 use annals_store::{Timestamp, Uuid};
 use http::uri::Authority;
 use prost::Message;
@@ -12,9 +13,6 @@ use crate::proto::features::{Method, Methods};
 use crate::proto::gossip::gossip_server::Gossip;
 use crate::proto::gossip::{Address, Cluster, Member, Role};
 use crate::{proto, wire};
-
-/// The KurrentDB release whose behaviour is matched. Clients switch features on by it.
-const PROTOCOL_VERSION: &str = "26.1.0";
 
 #[derive(Clone)]
 pub struct Discovery {
@@ -54,6 +52,7 @@ impl ServerFeatures for Discovery {
                 let features: &[&str] = match (service.name(), method.name()) {
                     ("Streams", "Read") => &["position", "events"],
                     ("Streams", "BatchAppend") => &["deadline_duration"],
+                    ("PersistentSubscriptions", name) if name != "RestartSubsystem" => &["stream", "all"],
                     _ => &[],
                 };
                 methods.push(Method {

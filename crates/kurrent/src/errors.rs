@@ -1,7 +1,9 @@
 //! Failures as the version 1 protocol reports them. Node's and Rust's clients read the trailers, and
 //! Python's matches the text, so both are part of the protocol.
 
-use annals_node::SubscriptionError;
+use annals_access::{AccountError, Denied};
+use annals_consumers::{GroupError, PatternError};
+use annals_node::Error;
 use annals_store::{AppendError, Conflict, Expected, Invalid, ReadError, StreamState, limits};
 use http::{HeaderMap, HeaderValue};
 use prost::Name;
@@ -43,9 +45,7 @@ pub fn is_deletion(conflict: &Conflict) -> bool {
 pub fn invalid(error: Invalid) -> Status {
     let message = error.to_string();
     match error {
-        Invalid::ReadOnly { .. } | Invalid::MetadataUndeletable { .. } => {
-            exception(Code::PermissionDenied, "access-denied", format!("Access Denied: {message}"), &[])
-        }
+        Invalid::ReadOnly { .. } | Invalid::MetadataUndeletable { .. } => access_denied(&message),
         Invalid::AppendTooLarge { .. } => {
             let trailers = [("maximum-append-size", &*limits::APPEND_BYTES.to_string())];
             exception(Code::InvalidArgument, "maximum-append-size-exceeded", message, &trailers)
@@ -63,7 +63,61 @@ pub fn invalid(error: Invalid) -> Status {
 }
 
 /// For any failure that the caller has no reply message for.
-pub fn append_failed(error: AppendError) -> Status {
+pub fn failed(error: impl Into<Error>) -> Status {
+    let error = error.into();
+    let message = error.to_string();
+    match error {
+        Error::Append(error) => append_failed(error),
+        Error::Read(error) => read_failed(error),
+        Error::Group(error) => group_failed(error, message),
+        Error::Denied(Denied::NoLogin | Denied::BadLogin | Denied::Revoked) => {
+            Status::unauthenticated(message)
+        }
+        Error::Denied(Denied::Throttled(_)) => Status::resource_exhausted(message),
+        Error::Denied(_) => access_denied(&message),
+        Error::Pattern(PatternError::UnknownIndex { index }) => {
+            exception(Code::NotFound, "index-not-found", message, &[("index-name", &index)])
+        }
+        Error::Account(AccountError::NoUser { login }) => {
+            exception(Code::NotFound, "user-not-found", message, &[("login-name", &login)])
+        }
+        Error::Account(AccountError::UserExists { login }) => {
+            exception(Code::FailedPrecondition, "user-conflict", message, &[("login-name", &login)])
+        }
+        Error::Account(_) => Status::failed_precondition(message),
+        Error::NoConsumer { .. } => Status::not_found(message),
+        Error::Pattern(_) | Error::Invalid(_) => Status::invalid_argument(message),
+        Error::Unavailable(_) => Status::unavailable(message),
+    }
+}
+
+fn access_denied(cause: &str) -> Status {
+    exception(Code::PermissionDenied, "access-denied", format!("Access Denied: {cause}"), &[])
+}
+
+fn group_failed(error: GroupError, message: String) -> Status {
+    let (code, kind, id, message) = match error {
+        GroupError::Exists(id) => (Code::AlreadyExists, "persistent-subscription-exists", id, message),
+        GroupError::Missing(id) => (Code::NotFound, "persistent-subscription-does-not-exist", id, message),
+        GroupError::Invalid { id, .. } => (Code::Internal, "persistent-subscription-failed", id, message),
+        GroupError::Dropped(id) => (Code::Cancelled, "persistent-subscription-dropped", id, message),
+        GroupError::Full { id, .. } => (
+            Code::FailedPrecondition,
+            "maximum-subscribers-reached",
+            id,
+            format!("Maximum subscriptions reached: {message}"),
+        ),
+        GroupError::Append(_) | GroupError::Read(_) => return failed(error),
+    };
+    exception(
+        code,
+        kind,
+        message.clone(),
+        &[("stream-name", &id.stream), ("group-name", &id.group), ("reason", &message)],
+    )
+}
+
+fn append_failed(error: AppendError) -> Status {
     match error {
         AppendError::Invalid(error) => invalid(error),
         AppendError::Conflict(conflicts) if is_deletion(&conflicts[0]) => {
@@ -80,7 +134,7 @@ pub fn append_failed(error: AppendError) -> Status {
     }
 }
 
-pub fn read_failed(error: ReadError) -> Status {
+fn read_failed(error: ReadError) -> Status {
     match error {
         ReadError::Tombstoned { stream } => stream_deleted(&stream),
         ReadError::NotFound { .. } => Status::not_found(error.to_string()),
@@ -88,18 +142,11 @@ pub fn read_failed(error: ReadError) -> Status {
         ReadError::BeyondHead(_) | ReadError::BeyondStream { .. } => {
             Status::invalid_argument(error.to_string())
         }
-        ReadError::Storage(error) => {
+        ReadError::Storage(_) | ReadError::UnknownRecord { .. } | ReadError::Refused(_) => {
             tracing::error!("a read failed: {error}");
             Status::data_loss(error.to_string())
         }
         ReadError::Closed => stopping(),
-    }
-}
-
-pub fn subscription_failed(error: SubscriptionError) -> Status {
-    match error {
-        SubscriptionError::Read(error) => read_failed(error),
-        SubscriptionError::Filter(message) => Status::invalid_argument(message),
     }
 }
 

@@ -1,55 +1,64 @@
-//! KurrentDB's gRPC protocol, translated into a [`Node`]'s operations, so that its clients work unchanged.
+//! KurrentDB's gRPC protocol, translated into a [`Session`](annals_node::Session)'s operations, so that its clients
+//! work unchanged.
 
 mod append;
 mod batch;
 mod discovery;
 mod errors;
 mod filter;
+mod groups;
+mod operations;
 pub mod proto;
 mod read;
 pub mod recorded;
 mod streams;
 mod subscribe;
+mod users;
 mod v2;
 mod wire;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 
-use annals_node::Node;
+use annals_node::{Door, Node};
+use http::header::AUTHORIZATION;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service, StdError};
 
 use discovery::Discovery;
-use proto::{features, gossip, streams as v1, v2 as v2_proto};
+use proto::features::server_features_server::{self as features, ServerFeaturesServer};
+use proto::gossip::gossip_server::{self as gossip, GossipServer};
+use proto::groups::persistent_subscriptions_server::{self as persistent, PersistentSubscriptionsServer};
+use proto::monitoring::monitoring_server::{self, MonitoringServer};
+use proto::operations::operations_server::{self, OperationsServer};
+use proto::streams::streams_server::{self, StreamsServer};
+use proto::users::users_server::{self, UsersServer};
+use proto::v2::streams_service_server::{self as v2_server, StreamsServiceServer};
 
 /// The largest version 1 message: one event of the largest size, with room to say that it is too large.
 pub const MESSAGE_BYTES: usize = annals_store::limits::EVENT_BYTES + (1 << 20);
 /// The largest version 2 message, which may hold a whole append.
 pub const V2_MESSAGE_BYTES: usize = 64 << 20;
+/// The largest message from a caller who has not logged in.
+const ANONYMOUS_BYTES: usize = 1 << 10;
 
 /// All of the gRPC services.
 #[derive(Clone)]
 pub struct Grpc {
-    streams: v1::streams_server::StreamsServer<streams::Streams>,
-    v2: v2_proto::streams_service_server::StreamsServiceServer<v2::Appends>,
-    gossip: gossip::gossip_server::GossipServer<Discovery>,
-    features: features::server_features_server::ServerFeaturesServer<Discovery>,
+    streams: StreamsServer<streams::Streams>,
+    v2: StreamsServiceServer<v2::Appends>,
+    discovery: Discovery,
 }
 
 impl Grpc {
     /// `address` is the one that the server listens on.
-    pub fn new(node: Node, address: SocketAddr) -> Self {
+    pub fn new(node: &Node, address: SocketAddr) -> Self {
         let address = address.to_string().parse().expect("a socket address is an authority");
-        let discovery = Discovery { id: node.id(), address };
         Self {
-            streams: v1::streams_server::StreamsServer::new(streams::Streams(node.clone()))
-                .max_decoding_message_size(MESSAGE_BYTES),
-            v2: v2_proto::streams_service_server::StreamsServiceServer::new(v2::Appends(node))
-                .max_decoding_message_size(V2_MESSAGE_BYTES),
-            gossip: gossip::gossip_server::GossipServer::new(discovery.clone()),
-            features: features::server_features_server::ServerFeaturesServer::new(discovery),
+            streams: StreamsServer::new(streams::Streams).max_decoding_message_size(MESSAGE_BYTES),
+            v2: StreamsServiceServer::new(v2::Appends).max_decoding_message_size(V2_MESSAGE_BYTES),
+            discovery: Discovery { id: node.id(), address },
         }
     }
 
@@ -60,26 +69,57 @@ impl Grpc {
             && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
     }
 
-    /// Answers a gRPC call.
-    pub fn call<B>(&self, mut request: http::Request<B>) -> BoxFuture<http::Response<Body>, Infallible>
+    /// Answers a gRPC call that came through `door`.
+    pub async fn call<B>(
+        &self,
+        door: &Door,
+        mut request: http::Request<B>,
+    ) -> Result<http::Response<Body>, Infallible>
     where
         B: http_body::Body + Send + 'static,
         B::Error: Into<StdError> + Send,
     {
-        match request.uri().path().split('/').nth(1).unwrap_or_default() {
-            v1::streams_server::SERVICE_NAME => self.streams.clone().call(request),
-            v2_proto::streams_service_server::SERVICE_NAME => self.v2.clone().call(request),
-            gossip::gossip_server::SERVICE_NAME => {
-                if let Some(dialled) = request.uri().authority().cloned() {
-                    request.extensions_mut().insert(dialled);
-                }
-                self.gossip.clone().call(request)
+        // Clients ask these two before they send any login.
+        if [gossip::SERVICE_NAME, features::SERVICE_NAME].contains(&service(&request)) {
+            if let Some(dialled) = request.uri().authority().cloned() {
+                request.extensions_mut().insert(dialled);
             }
-            features::server_features_server::SERVICE_NAME => self.features.clone().call(request),
+        } else {
+            match door.enter(request.headers().get(AUTHORIZATION).map(|value| value.as_bytes())).await {
+                Ok(session) => request.extensions_mut().insert(session),
+                Err(denied) => return Ok(errors::failed(denied).into_http()),
+            };
+        }
+        self.route(request).await
+    }
+
+    fn route<B>(&self, request: http::Request<B>) -> BoxFuture<http::Response<Body>, Infallible>
+    where
+        B: http_body::Body + Send + 'static,
+        B::Error: Into<StdError> + Send,
+    {
+        let discovery = || self.discovery.clone();
+        match service(&request) {
+            streams_server::SERVICE_NAME => self.streams.clone().call(request),
+            v2_server::SERVICE_NAME => self.v2.clone().call(request),
+            persistent::SERVICE_NAME => PersistentSubscriptionsServer::new(groups::Groups).call(request),
+            users_server::SERVICE_NAME => UsersServer::new(users::Users).call(request),
+            operations_server::SERVICE_NAME => OperationsServer::new(operations::Operations).call(request),
+            monitoring_server::SERVICE_NAME => MonitoringServer::new(operations::Operations).call(request),
+            gossip::SERVICE_NAME => {
+                GossipServer::new(discovery()).max_decoding_message_size(ANONYMOUS_BYTES).call(request)
+            }
+            features::SERVICE_NAME => ServerFeaturesServer::new(discovery())
+                .max_decoding_message_size(ANONYMOUS_BYTES)
+                .call(request),
             other => {
                 let response = Status::unimplemented(format!("Annals does not offer {other}")).into_http();
                 Box::pin(async { Ok(response) })
             }
         }
     }
+}
+
+fn service<B>(request: &http::Request<B>) -> &str {
+    request.uri().path().split('/').nth(1).unwrap_or_default()
 }

@@ -5,7 +5,10 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/protocol.rs"));
 }
 
-pub use generated::event_store::client::{self, gossip, server_features as features, streams};
+pub use generated::event_store::client::{
+    self, gossip, monitoring, operations, persistent_subscriptions as groups, server_features as features,
+    streams, users,
+};
 pub use generated::kurrentdb::protocol::v2::streams as v2;
 
 /// The definitions as an encoded `FileDescriptorSet`.

@@ -5,7 +5,8 @@
 //! | Forwards | inclusive | inclusive |
 //! | Backwards | inclusive | exclusive |
 
-use annals_node::{Filter, Node};
+use annals_consumers::Filter;
+use annals_node::{Error, Session};
 use annals_store::{Direction, Position, ReadError, Reader, Revision};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::Status;
@@ -32,7 +33,7 @@ pub enum Point {
 }
 
 impl Point {
-    fn at(number: u64) -> Self {
+    pub fn at(number: u64) -> Self {
         if number >= i64::MAX as u64 { Self::End } else { Self::At(number) }
     }
 
@@ -57,7 +58,7 @@ pub fn reply(content: Content) -> Result<ReadReply, Status> {
     Ok(ReadReply { content: Some(content) })
 }
 
-pub fn start(node: &Node, request: ReadRequest) -> Result<Replies, Status> {
+pub fn start(session: &Session, request: ReadRequest) -> Result<Replies, Status> {
     let options = required(request.options, "options")?;
     let direction = match options.direction() {
         ReadDirection::Forwards => Direction::Forwards,
@@ -80,17 +81,17 @@ pub fn start(node: &Node, request: ReadRequest) -> Result<Replies, Status> {
         (_, Direction::Backwards, _) => {
             return Err(Status::invalid_argument("a subscription cannot go backwards"));
         }
-        (_, _, Source::Stream(start)) => return subscribe::to_stream(node, start, resolve_links, encoder),
+        (_, _, Source::Stream(start)) => return subscribe::to_stream(session, start, resolve_links, encoder),
         (_, _, Source::All(start)) => {
-            return subscribe::to_log(node, start, Filtering::parse(filter)?, resolve_links, encoder);
+            return subscribe::to_log(session, start, Filtering::parse(filter)?, resolve_links, encoder);
         }
     };
     let read = Read { count, direction, resolve_links, encoder };
     match source {
         Source::Stream(start) => {
-            read.stream(node, start, options.compatibility.is_some_and(|asked| asked.level > 0))
+            read.stream(session, start, options.compatibility.is_some_and(|asked| asked.level > 0))
         }
-        Source::All(start) => read.log(node, &start, Filtering::parse(filter)?),
+        Source::All(start) => read.log(session, &start, Filtering::parse(filter)?),
     }
 }
 
@@ -114,7 +115,12 @@ impl Read {
         }
     }
 
-    fn stream(self, node: &Node, start: StreamStart, with_last_revision: bool) -> Result<Replies, Status> {
+    fn stream(
+        self,
+        session: &Session,
+        start: StreamStart,
+        with_last_revision: bool,
+    ) -> Result<Replies, Status> {
         let (after, before) = match (self.direction, Point::of_stream(&start)?) {
             (Direction::Forwards, Point::Start) | (Direction::Backwards, Point::End) => (None, None),
             (Direction::Forwards, Point::At(revision)) => (revision.checked_sub(1), None),
@@ -123,23 +129,23 @@ impl Read {
             (Direction::Backwards, Point::At(revision)) => (None, Some(revision + 1)),
         };
         let options = self.options(after.map(Revision), before.map(Revision));
-        let reader = match node.read_stream(wire::stream_name(&start.stream)?.into(), options) {
-            Err(ReadError::NotFound { .. }) => {
+        let reader = match session.read_stream(wire::stream_name(&start.stream)?.into(), options) {
+            Err(Error::Read(ReadError::NotFound { .. })) => {
                 return Ok(
                     stream::iter([reply(Content::NotFound(StreamNotFound { stream: start.stream }))]).boxed()
                 );
             }
-            other => other.map_err(errors::read_failed)?,
+            other => other.map_err(errors::failed)?,
         };
         let last = reader.last_revision().filter(|_| with_last_revision);
         Ok(self.replies(reader, None, last.map(|last| Content::LastRevision(last.0))))
     }
 
-    fn log(self, node: &Node, start: &LogStart, filtering: Filtering) -> Result<Replies, Status> {
+    fn log(self, session: &Session, start: &LogStart, filtering: Filtering) -> Result<Replies, Status> {
         let (after, before) = match (self.direction, Point::of_log(start)?) {
             (Direction::Forwards, Point::Start) | (Direction::Backwards, Point::End) => (None, None),
             (Direction::Forwards, Point::End) | (Direction::Backwards, Point::Start) => (None, Some(0)),
-            (Direction::Forwards, Point::At(position)) if position > node.head().0 => {
+            (Direction::Forwards, Point::At(position)) if position > session.head().0 => {
                 let kind = if filtering.checkpoint_every.is_some() { "FilteredReadAll" } else { "ReadAll" };
                 return Err(Status::unknown(format!("Unexpected {kind}Result: InvalidPosition")));
             }
@@ -149,7 +155,7 @@ impl Read {
         let mut options = self.options(after.map(Position), before.map(Position));
         // The count is of events that pass the test.
         options.limit = options.limit.filter(|_| filtering.test.is_none());
-        let reader = node.read(filtering.selector, options).map_err(errors::read_failed)?;
+        let reader = session.read_all(filtering.selector, options).map_err(errors::failed)?;
         Ok(self.replies(reader, filtering.test, None))
     }
 
@@ -178,11 +184,11 @@ struct Pages {
 
 impl Pages {
     fn next(&mut self) -> Result<Vec<Result<ReadReply, Status>>, Status> {
-        let events = self.reader.next_page().map_err(errors::read_failed)?.unwrap_or_default();
+        let events = self.reader.next_page().map_err(errors::failed)?.unwrap_or_default();
         let mut page = Vec::with_capacity(events.len());
         for event in &events {
             let wanted = self.test.as_mut().map_or(Ok(true), |test| test(event));
-            if self.read.count > 0 && wanted.map_err(Status::invalid_argument)? {
+            if self.read.count > 0 && wanted.map_err(errors::failed)? {
                 self.read.count -= 1;
                 page.push(reply(Content::Event(self.read.encoder.encode(event))));
             }

@@ -1,7 +1,7 @@
 //! Encodes stored events for the wire. Generated messages would cost a dozen allocations an event, so these
 //! two are written directly, in the form that `proto/streams.proto` declares.
 
-use annals_store::Event;
+use annals_store::{Event, Position};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::encoding::{self, DecodeContext, WireType, encode_key, encode_varint, encoded_len_varint};
 use prost::{DecodeError, Message};
@@ -54,18 +54,30 @@ impl Encoder {
 
     /// A link whose target is gone goes out as a link with no event.
     pub fn encode(&mut self, event: &Event) -> ReadEvent {
-        let is_link = self.resolve_links && event.link().is_some();
-        if let Some(event) = if is_link { event.target() } else { Some(event) } {
-            self.recorded(1, event);
-        }
-        if is_link {
-            self.recorded(2, event);
-        }
-        encoding::uint64::encode(3, &event.position().0, &mut self.buffer);
+        self.write(event, event.resolved().position());
         ReadEvent(self.buffer.split().freeze())
     }
 
-    fn recorded(&mut self, tag: u32, event: &Event) {
+    /// For a group's consumer, whose resolved events have their link's position.
+    pub(crate) fn encode_delivery(&mut self, message: &annals_consumers::Message) -> ReadEvent {
+        self.write(&message.event, message.event.position());
+        encoding::uint32::encode(5, &message.retries, &mut self.buffer);
+        ReadEvent(self.buffer.split().freeze())
+    }
+
+    /// `position` is shown as that of the event, or of the link's target.
+    fn write(&mut self, event: &Event, position: Position) {
+        let is_link = self.resolve_links && event.link().is_some();
+        if let Some(event) = if is_link { event.target() } else { Some(event) } {
+            self.recorded(1, event, position);
+        }
+        if is_link {
+            self.recorded(2, event, event.position());
+        }
+        encoding::uint64::encode(3, &event.position().0, &mut self.buffer);
+    }
+
+    fn recorded(&mut self, tag: u32, event: &Event, position: Position) {
         let out = &mut self.fields;
         out.clear();
         if self.ids_as_text {
@@ -77,8 +89,8 @@ impl Encoder {
         }
         nested(2, 3, event.stream_bytes(), out);
         encoding::uint64::encode(3, &event.revision().0, out);
-        encoding::uint64::encode(4, &event.position().0, out);
-        encoding::uint64::encode(5, &event.position().0, out);
+        encoding::uint64::encode(4, &position.0, out);
+        encoding::uint64::encode(5, &position.0, out);
         property("type", event.event_type_bytes(), out);
         property("content-type", if event.is_declared_json() { wire::JSON } else { wire::BYTES }, out);
         property("created", itoa::Buffer::new().format(wire::ticks(event.recorded())), out);

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use annals_node::{Node, Subscription, Update};
+use annals_node::{Error, Session, Subscription, Update};
 use annals_store::{Event, Position, ReadError, Revision, Start, Uuid};
 use futures_util::stream::{self, StreamExt};
 use tonic::Status;
@@ -15,38 +15,38 @@ use crate::recorded::Encoder;
 use crate::{errors, wire};
 
 pub fn to_stream(
-    node: &Node,
+    session: &Session,
     start: &StreamStart,
     resolve_links: bool,
     encoder: Encoder,
 ) -> Result<Replies, Status> {
     let stream = wire::stream_name(&start.stream)?;
-    let follow = |start| {
-        node.follow_stream(stream.into(), start).map(|follower| follower.resolve_links(resolve_links))
-    };
+    let follow =
+        |start| session.follow_stream(stream.into(), start).map(|new| new.resolve_links(resolve_links));
     let subscription = match follow(store_start(Point::of_stream(start)?, Revision)) {
         // KurrentDB waits for the stream to get there.
-        Err(ReadError::BeyondStream { revision, .. }) => follow(Start::Beginning).map(|follower| {
-            Subscription::new(node, follower)
-                .filter(Some(Box::new(move |event: &Event| Ok(event.revision() > revision))))
-        }),
-        other => other.map(|follower| Subscription::new(node, follower)),
+        Err(Error::Read(ReadError::BeyondStream { revision, .. })) => {
+            follow(Start::Beginning).map(|subscription| {
+                subscription.filter(Some(Box::new(move |event: &Event| Ok(event.revision() > revision))))
+            })
+        }
+        other => other,
     };
     let caught_up =
         |last: Option<u64>| Progress { revision: last.map(u64::cast_signed), ..Progress::default() };
-    Ok(replies(subscription.map_err(errors::read_failed)?, encoder, caught_up))
+    Ok(replies(subscription.map_err(errors::failed)?, encoder, caught_up))
 }
 
 pub fn to_log(
-    node: &Node,
+    session: &Session,
     start: &LogStart,
     filtering: Filtering,
     resolve_links: bool,
     encoder: Encoder,
 ) -> Result<Replies, Status> {
-    let follower = node.follow(filtering.selector, store_start(Point::of_log(start)?, Position));
-    let follower = follower.map_err(errors::read_failed)?.resolve_links(resolve_links);
-    let mut subscription = Subscription::new(node, follower).filter(filtering.test);
+    let subscription = session.follow_all(filtering.selector, store_start(Point::of_log(start)?, Position));
+    let mut subscription =
+        subscription.map_err(errors::failed)?.resolve_links(resolve_links).filter(filtering.test);
     if let Some(every) = filtering.checkpoint_every {
         subscription = subscription.checkpoints(every);
     }
@@ -71,7 +71,7 @@ fn replies(subscription: Subscription, encoder: Encoder, caught_up: fn(Option<u6
         let (mut subscription, mut encoder) = state?;
         let updates = match subscription.next().await {
             Ok(updates) => updates,
-            Err(error) => return Some((stream::iter(vec![Err(errors::subscription_failed(error))]), None)),
+            Err(error) => return Some((stream::iter(vec![Err(errors::failed(error))]), None)),
         };
         let now = || Some(SystemTime::now().into());
         let batch = updates.iter().map(|update| match update {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use annals_node::Node;
+use annals_node::Error;
 use annals_store::{Append, AppendError, Conflict, Expected, Invalid, NewEvent, StreamState, limits};
 use prost::{Message, Name};
 use prost_types::value::Kind;
@@ -17,7 +17,7 @@ use crate::proto::v2::{
 };
 use crate::wire::{self, required};
 
-pub struct Appends(pub Node);
+pub struct Appends;
 
 #[tonic::async_trait]
 impl StreamsService for Appends {
@@ -25,7 +25,7 @@ impl StreamsService for Appends {
         &self,
         request: Request<Streaming<SessionRequest>>,
     ) -> Result<Response<SessionReply>, Status> {
-        let mut requests = request.into_inner();
+        let (session, mut requests) = wire::session(request);
         let mut append = Append::new();
         let mut named = HashSet::new();
         while let Some(SessionRequest { stream, records, expected }) = requests.message().await? {
@@ -50,9 +50,9 @@ impl StreamsService for Appends {
             return Err(Status::failed_precondition("The append session has no requests."));
         }
 
-        let appended = self.0.append(append).await.map_err(|error| match error {
-            AppendError::Conflict(conflicts) => first_conflict(&conflicts[0]),
-            other => errors::append_failed(other),
+        let appended = session.append(append).await.map_err(|error| match error {
+            Error::Append(AppendError::Conflict(conflicts)) => first_conflict(&conflicts[0]),
+            other => errors::failed(other),
         })?;
         let streams = appended.streams.into_iter().map(|written| SessionStream {
             stream: written.stream,
@@ -69,7 +69,7 @@ impl StreamsService for Appends {
         &self,
         request: Request<RecordsRequest>,
     ) -> Result<Response<RecordsReply>, Status> {
-        let RecordsRequest { records, checks } = request.into_inner();
+        let (session, RecordsRequest { records, checks }) = wire::session(request);
         required(records.first(), "records")?;
         let mut append = Append::new();
         records.iter().try_for_each(|record| push(&mut append, &record.stream, record))?;
@@ -85,9 +85,9 @@ impl StreamsService for Appends {
             indexes.entry(check.stream).or_insert(index);
         }
 
-        let appended = self.0.append(append).await.map_err(|error| match error {
-            AppendError::Conflict(conflicts) => violations(&conflicts, &indexes),
-            other => errors::append_failed(other),
+        let appended = session.append(append).await.map_err(|error| match error {
+            Error::Append(AppendError::Conflict(conflicts)) => violations(&conflicts, &indexes),
+            other => errors::failed(other),
         })?;
         let streams = appended.streams.into_iter().map(|written| RecordsStream {
             stream: written.stream,

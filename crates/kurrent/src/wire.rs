@@ -1,7 +1,8 @@
 //! The small values that many messages share.
 
+use annals_node::Session;
 use annals_store::{Expected, Position, Revision, StreamState, Timestamp, Uuid};
-use tonic::Status;
+use tonic::{Request, Status};
 
 use crate::proto::client::{Id, IdHalves, LogPosition, StreamName, id};
 
@@ -67,6 +68,12 @@ pub fn last_revision(state: StreamState) -> Option<Revision> {
 
 pub fn revision_number(revision: Option<Revision>) -> i64 {
     revision.map_or(-1, |revision| revision.0.cast_signed())
+}
+
+/// A call's session and its message.
+pub fn session<T>(request: Request<T>) -> (Session, T) {
+    let (_, mut extensions, message) = request.into_parts();
+    (extensions.remove().expect("each call that needs a session is given one"), message)
 }
 
 pub fn required<T>(value: Option<T>, what: &str) -> Result<T, Status> {

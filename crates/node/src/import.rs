@@ -2,7 +2,7 @@
 
 use annals_store::{Append, AppendError, Expected, Invalid, NewEvent, Revision, StreamWritten, Uuid};
 
-use crate::Node;
+use crate::{Error, Session};
 
 /// One event of an import.
 pub struct ImportEvent {
@@ -43,12 +43,13 @@ pub struct Imported {
     pub refused: Vec<(usize, String)>,
 }
 
-impl Node {
+impl Session {
     /// Appends each event whose id its stream does not hold, in order. After an error, send them all again.
-    pub async fn import(&self, events: Vec<ImportEvent>) -> Result<Imported, AppendError> {
+    pub async fn import(&self, events: Vec<ImportEvent>) -> Result<Imported, Error> {
+        events.iter().try_for_each(|event| self.check_append(&event.append))?;
         let (mut imported, mut waiting) = (Imported::default(), Vec::new());
         let stored = |stream: &str, revision, id| {
-            self.store.stored_at(stream, revision, id).map_err(AppendError::NotStored)
+            self.store().stored_at(stream, revision, id).map_err(AppendError::NotStored)
         };
         for (place, ImportEvent { append, origin, target_id }) in events.into_iter().enumerate() {
             // An old id is known as a retry only if it was first in its append. An export that comes back to
@@ -86,7 +87,7 @@ impl Node {
         imported: &mut Imported,
     ) -> Result<(), AppendError> {
         let (places, appends): (Vec<_>, _) = appends.into_iter().unzip();
-        for (place, pending) in places.into_iter().zip(self.store.submit_together(appends)) {
+        for (place, pending) in places.into_iter().zip(self.store().submit_together(appends)) {
             match pending.await {
                 Ok(appended) if appended.replayed => imported.add_known(&appended.streams[0]),
                 Ok(_) => imported.appended += 1,

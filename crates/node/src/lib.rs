@@ -1,12 +1,29 @@
 //! One running Annals server, apart from its sockets: its settings, its store, and the operations that
 //! every front end calls. Front ends only translate; a rule that two of them need lives here or below.
+//!
+//! Every operation is a method of [`Session`], which checks its caller's rights first. The only way to a session
+//! is through a [`Door`].
 
+mod consumers;
+mod door;
+mod error;
 mod import;
+mod lease;
+mod membership;
+mod metrics;
 mod node;
+mod operations;
+mod session;
 mod settings;
 mod subscription;
+mod users;
 
+pub use door::Door;
+pub use error::Error;
 pub use import::{ImportEvent, Imported};
-pub use node::{Node, StartError};
-pub use settings::{Settings, SettingsError};
-pub use subscription::{Filter, Subscription, SubscriptionError, Update};
+pub use membership::{Answers, Membership};
+pub use metrics::Metric;
+pub use node::{Node, PROTOCOL_VERSION, StartError};
+pub use session::Session;
+pub use settings::{LogLevel, Settings, SettingsError};
+pub use subscription::{Subscription, Update};

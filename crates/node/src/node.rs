@@ -1,135 +1,151 @@
-//! Opens the store and offers its operations to the front ends.
+//! Starts and stops all that a server runs.
 
 use std::sync::Arc;
+use std::time::Instant;
 
+use annals_access::{ADMINS, AccountError, Accounts, Rules, UserChange};
+use annals_consumers::{Consumers, Groups};
 use annals_store::disk::MemoryDisk;
 use annals_store::{
-    Append, AppendError, Appended, Expected, Follower, NewEvent, OpenError, Options, Pending, Position,
-    ReadError, ReadOptions, Reader, Revision, Selector, Start, StorageError, Store, StreamMetadata,
-    StreamSelector, Uuid,
+    Append, AppendError, Expected, NewEvent, OpenError, Options, Position, ReadError, StorageError, Store,
+    Uuid,
 };
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::Settings;
+use crate::{LogLevel, Settings};
 
-/// A running server's operations. Clones share it.
+/// The KurrentDB release whose behaviour is matched. Clients switch features on by it.
+pub const PROTOCOL_VERSION: &str = "26.1.0";
+
+/// A running server. It tells only what anyone may know; all else takes a [`Session`](crate::Session). Clones share it.
 #[derive(Clone)]
-pub struct Node {
-    pub(crate) store: Store,
-    stopping: Arc<watch::Sender<bool>>,
+pub struct Node(pub(crate) Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub store: Store,
+    pub accounts: Accounts,
+    pub rules: Rules,
+    pub consumers: Consumers,
+    pub groups: Groups,
+    pub has_logins: bool,
+    pub started: Instant,
+    pub log_level: watch::Sender<LogLevel>,
+    stopping: watch::Sender<bool>,
 }
 
 /// Why a server did not start.
 #[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message is its variant's documentation")]
 pub enum StartError {
-    /// The store did not open.
     #[error(transparent)]
     Open(#[from] OpenError),
-    /// A new store did not take its first event.
     #[error(transparent)]
     FirstEvent(#[from] AppendError),
+    #[error("the users or groups cannot be loaded: {0}")]
+    Records(ReadError),
 }
 
 impl Node {
-    /// Opens or makes the store. This blocks while it recovers.
-    pub fn start(settings: &Settings) -> Result<Self, StartError> {
-        let mut options = Options::default();
-        options.cache_bytes = settings.cache.map_or(options.cache_bytes, |mib| u64::from(mib) << 20);
-        let store = match settings.folder() {
-            Some(folder) => Store::open_with(folder, options)?,
-            None => Store::open_on(MemoryDisk::default(), options)?,
+    /// Opens or makes the store, and starts its consumers on `runtime`. This blocks while the store recovers.
+    pub fn start(settings: &Settings, runtime: Handle) -> Result<Self, StartError> {
+        let store = open_store(settings)?;
+        let consumers = Consumers::new(store.clone(), runtime);
+        Ok(Self(Arc::new(Parts {
+            accounts: Accounts::open(store.clone()).map_err(StartError::Records)?,
+            rules: Rules::new(store.clone()),
+            groups: Groups::open(consumers.clone()).map_err(StartError::Records)?,
+            consumers,
+            store,
+            has_logins: settings.has_tls(),
+            started: Instant::now(),
+            log_level: watch::Sender::new(settings.log_level.unwrap_or_default()),
+            stopping: watch::Sender::default(),
+        })))
+    }
+
+    /// Whether it needs logins and has no admin yet.
+    pub fn needs_admin(&self) -> bool {
+        self.0.has_logins && !self.0.accounts.has_admin()
+    }
+
+    /// Makes the user `admin`.
+    pub async fn create_admin(&self, password: String) -> Result<(), AccountError> {
+        let admin = UserChange {
+            password: Some(password),
+            roles: Some(vec![ADMINS.into()]),
+            disabled: Some(false),
+            full_name: None,
         };
-        if let Some(torn) = store.torn_tail() {
-            tracing::warn!(
-                "a crash interrupted a write after position {}; it was never acknowledged, and its {} bytes are now in {}",
-                torn.after,
-                torn.bytes,
-                torn.path.display()
-            );
+        let accounts = &self.0.accounts;
+        match accounts.user("admin") {
+            Ok(_) => accounts.update_user("admin", admin).await.map(drop),
+            Err(_) => accounts.create_user("admin", admin).await.map(drop),
         }
-        // KurrentDB's clients count on a log that starts with a system event, and wait for this stream.
-        if store.head() == Position(0) {
-            let first = NewEvent::new("$UsersStreamInitialized").json("{}");
-            store.append(Append::to("$users", Expected::NoStream, [first]).map_err(AppendError::from)?)?;
-        }
-        Ok(Self { store, stopping: Arc::default() })
     }
 
     /// The store's id.
     pub fn id(&self) -> Uuid {
-        self.store.id()
-    }
-
-    /// The position of the last event.
-    pub fn head(&self) -> Position {
-        self.store.head()
+        self.0.store.id()
     }
 
     /// Why the server should not be sent work, if there is a reason.
-    pub fn unready(&self) -> Option<AppendError> {
-        let stopping = self.stopping.borrow().then_some(AppendError::Closed);
-        stopping.or_else(|| self.store.halted().map(AppendError::Halted))
+    pub fn unready(&self) -> Option<String> {
+        if *self.0.stopping.borrow() {
+            return Some("the server is stopping".to_owned());
+        }
+        let cause = self.0.store.halted()?;
+        // The cause names files, and this is told to those who have not logged in.
+        let vaguely = "the store takes no writes until it is reopened; the server's log has the cause";
+        Some(if self.0.has_logins { vaguely.to_owned() } else { AppendError::Halted(cause).to_string() })
     }
 
-    /// Appends, and answers once the events are durable.
-    pub async fn append(&self, append: Append) -> Result<Appended, AppendError> {
-        let pending = self.submit(append);
-        // Requests that have already arrived get to join this commit. No time is spent waiting for more.
-        tokio::task::yield_now().await;
-        pending.await
-    }
-
-    /// Queues an append, for a caller that has several in flight. They are decided and answered in order.
-    pub fn submit(&self, append: Append) -> Pending {
-        self.store.submit(append)
-    }
-
-    /// Reads from the whole log.
-    pub fn read(&self, selector: Selector, options: ReadOptions<Position>) -> Result<Reader, ReadError> {
-        self.store.read(selector, options)
-    }
-
-    /// Reads one stream.
-    pub fn read_stream(
-        &self,
-        stream: StreamSelector,
-        options: ReadOptions<Revision>,
-    ) -> Result<Reader, ReadError> {
-        self.store.read_stream(stream, options)
-    }
-
-    /// A stream's metadata.
-    pub fn metadata(&self, stream: &str) -> Result<Option<StreamMetadata>, ReadError> {
-        self.store.metadata(stream)
-    }
-
-    /// Follows the whole log. A [`Subscription`](crate::Subscription) adds checkpoints.
-    pub fn follow(&self, selector: Selector, start: Start<Position>) -> Result<Follower, ReadError> {
-        self.store.follow(selector, start)
-    }
-
-    /// Follows one stream.
-    pub fn follow_stream(
-        &self,
-        stream: StreamSelector,
-        start: Start<Revision>,
-    ) -> Result<Follower, ReadError> {
-        self.store.follow_stream(stream, start)
+    /// The log level, as operators change it.
+    pub fn log_level(&self) -> watch::Receiver<LogLevel> {
+        self.0.log_level.subscribe()
     }
 
     /// Ends the subscriptions. Other requests are still served, until [`close`](Self::close).
     pub fn begin_stopping(&self) {
-        self.stopping.send_replace(true);
+        self.0.stopping.send_replace(true);
     }
 
     /// Completes once the server has begun to stop.
-    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
-        let mut stopping = self.stopping.subscribe();
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
+        let mut stopping = self.0.stopping.subscribe();
         async move { drop(stopping.wait_for(|stopping| *stopping).await) }
+    }
+
+    /// Stops the consumers, saving their progress.
+    pub async fn stop_consumers(&self) {
+        self.0.consumers.stop_all().await;
     }
 
     /// Closes the store. This blocks while its index is saved.
     pub fn close(&self) -> Result<(), StorageError> {
-        self.store.close()
+        self.0.store.close()
     }
+}
+
+fn open_store(settings: &Settings) -> Result<Store, StartError> {
+    let mut options = Options::default();
+    options.cache_bytes = settings.cache.map_or(options.cache_bytes, |mib| u64::from(mib) << 20);
+    let store = match settings.folder() {
+        Some(folder) => Store::open_with(folder, options)?,
+        None => Store::open_on(MemoryDisk::default(), options)?,
+    };
+    if let Some(torn) = store.torn_tail() {
+        tracing::warn!(
+            "a crash interrupted a write after position {}; it was never acknowledged, and its {} bytes are now in {}",
+            torn.after,
+            torn.bytes,
+            torn.path.display()
+        );
+    }
+    // KurrentDB's clients count on a log that starts with a system event, and wait for this stream.
+    if store.head() == Position(0) {
+        let first = NewEvent::new("$UsersStreamInitialized").json("{}");
+        store.append(Append::to("$users", Expected::NoStream, [first]).map_err(AppendError::from)?)?;
+    }
+    Ok(store)
 }

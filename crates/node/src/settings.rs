@@ -1,15 +1,16 @@
 //! The server's settings, from its flags, its environment and `annals.toml`, in that order of precedence.
 
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::Value;
 
 const DEFAULT_FILE: &str = "annals.toml";
 
 /// What an operator has set. Anything left out has a default.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// The data folder.
@@ -20,6 +21,39 @@ pub struct Settings {
     pub memory: Option<bool>,
     /// Memory for the store's caches, in MiB.
     pub cache: Option<u32>,
+    /// Use TLS, with a self-signed certificate unless one is given.
+    pub tls: Option<bool>,
+    /// The certificate chain, as PEM.
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key, as PEM.
+    pub tls_key: Option<PathBuf>,
+    /// Further names and addresses for a self-signed certificate.
+    pub tls_names: Option<Vec<String>>,
+    /// Listen beyond loopback with no TLS and no logins.
+    pub insecure: Option<bool>,
+    /// The first admin's password.
+    pub admin_password: Option<String>,
+    /// The seconds between pings of a quiet connection, and that it has to answer one.
+    pub keep_alive: Option<NonZero<u16>>,
+    /// How much is logged.
+    pub log_level: Option<LogLevel>,
+    /// Log JSON, one object a line.
+    pub log_json: Option<bool>,
+}
+
+/// How much is logged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    /// What has failed in the server.
+    Error,
+    /// Also what may need looking into, such as failed logins.
+    Warn,
+    /// Also each change to users, consumers and the server.
+    #[default]
+    Info,
+    /// Also each request and each failed connection.
+    Debug,
 }
 
 /// Why the settings cannot be used.
@@ -34,6 +68,10 @@ pub enum SettingsError {
     Unset { path: PathBuf, name: String },
     #[error("both a data folder and `memory` are set; keep the one that you mean")]
     DataAndMemory,
+    #[error("a TLS certificate and its key go together; give both --tls-cert and --tls-key")]
+    HalfOfCertificate,
+    #[error("TLS is set both on and off; keep either the TLS settings, or `insecure` and `tls = false`")]
+    TlsAndNot,
 }
 
 impl Settings {
@@ -50,7 +88,33 @@ impl Settings {
         if data.is_some() && memory == Some(true) {
             return Err(SettingsError::DataAndMemory);
         }
-        Ok(Self { data, memory, listen: self.listen.or(saved.listen), cache: self.cache.or(saved.cache) })
+        let settings = Self {
+            data,
+            memory,
+            listen: self.listen.or(saved.listen),
+            cache: self.cache.or(saved.cache),
+            tls: self.tls.or(saved.tls),
+            tls_cert: self.tls_cert.or(saved.tls_cert),
+            tls_key: self.tls_key.or(saved.tls_key),
+            tls_names: self.tls_names.or(saved.tls_names),
+            insecure: self.insecure.or(saved.insecure),
+            admin_password: self.admin_password.or(saved.admin_password),
+            keep_alive: self.keep_alive.or(saved.keep_alive),
+            log_level: self.log_level.or(saved.log_level),
+            log_json: self.log_json.or(saved.log_json),
+        };
+        if settings.tls_cert.is_some() != settings.tls_key.is_some() {
+            return Err(SettingsError::HalfOfCertificate);
+        }
+        if settings.has_tls() && (settings.insecure == Some(true) || settings.tls == Some(false)) {
+            return Err(SettingsError::TlsAndNot);
+        }
+        Ok(settings)
+    }
+
+    /// Whether the server uses TLS, and so needs logins.
+    pub fn has_tls(&self) -> bool {
+        self.tls == Some(true) || self.tls_cert.is_some() || self.tls_names.is_some()
     }
 
     /// The data folder, or none if events stay in memory.
@@ -70,13 +134,21 @@ impl Settings {
         let mut table: toml::Table = toml::from_str(&text).map_err(malformed)?;
         // After parsing, so that a variable's value is only ever text.
         for (_, value) in table.iter_mut() {
-            if let Value::String(text) = value {
-                *text = expand(text).map_err(|name| SettingsError::Unset { path: path.to_owned(), name })?;
-            }
+            expand_all(value).map_err(|name| SettingsError::Unset { path: path.to_owned(), name })?;
         }
         let settings: Self = table.try_into().map_err(malformed)?;
-        let beside = path.parent().unwrap_or(Path::new(""));
-        Ok(Self { data: settings.data.map(|data| beside.join(data)), ..settings })
+        let beside = |other: Option<PathBuf>| Some(path.parent()?.join(other?));
+        let (data, tls_cert, tls_key) =
+            (beside(settings.data), beside(settings.tls_cert), beside(settings.tls_key));
+        Ok(Self { data, tls_cert, tls_key, ..settings })
+    }
+}
+
+fn expand_all(value: &mut Value) -> Result<(), String> {
+    match value {
+        Value::String(text) => expand(text).map(|expanded| *text = expanded),
+        Value::Array(values) => values.iter_mut().try_for_each(expand_all),
+        _ => Ok(()),
     }
 }
 

@@ -3,18 +3,16 @@
 //! - A checkpoint never runs ahead of an event that has not been delivered, and checkpoints only rise.
 //! - A subscriber whose filter matches nothing still learns the head within [`IDLE_CHECKPOINT`].
 
-use std::pin::Pin;
 use std::time::Duration;
 
-use annals_store::{Batch, Event, Follower, Position, ReadError};
+use annals_consumers::Filter;
+use annals_store::{Batch, Event, Follower, Position, Timestamp};
 use tokio::time::{Instant, sleep_until};
 
-use crate::Node;
+use crate::Error;
+use crate::lease::Lease;
 
 const IDLE_CHECKPOINT: Duration = Duration::from_secs(1);
-
-/// Picks events by a rule that a selector cannot state. The error says why it could not tell.
-pub type Filter = Box<dyn FnMut(&Event) -> Result<bool, String> + Send>;
 
 /// One message to a subscriber.
 #[derive(Debug)]
@@ -27,22 +25,11 @@ pub enum Update {
     CaughtUp(Option<u64>),
 }
 
-/// Why a subscription ended. It never ends for no reason.
-#[derive(Debug, thiserror::Error)]
-pub enum SubscriptionError {
-    /// The read failed, or the server is stopping.
-    #[error(transparent)]
-    Read(#[from] ReadError),
-    /// The filter failed.
-    #[error("{0}")]
-    Filter(String),
-}
-
 /// A follower on behalf of a remote subscriber.
 pub struct Subscription {
     follower: Follower,
     filter: Option<Filter>,
-    stopping: Pin<Box<dyn Future<Output = ()> + Send>>,
+    lease: Lease,
     checkpoints: Option<Checkpoints>,
     /// The last batch left more to read.
     behind: bool,
@@ -58,8 +45,18 @@ struct Checkpoints {
 
 impl Subscription {
     /// Delivers all that `follower` finds, with no checkpoints.
-    pub fn new(node: &Node, follower: Follower) -> Self {
-        Self { follower, filter: None, stopping: Box::pin(node.stopping()), checkpoints: None, behind: false }
+    pub(crate) fn new(follower: Follower, lease: Lease) -> Self {
+        Self { follower, filter: None, lease, checkpoints: None, behind: false }
+    }
+
+    /// Gives each link its target, if the subscriber may read that.
+    pub fn resolve_links(self, resolve_links: bool) -> Self {
+        Self { follower: self.follower.resolve_links(resolve_links), ..self }
+    }
+
+    /// Delivers only events whose `time` is at or after `since`, and before `until`.
+    pub fn between(self, since: Option<Timestamp>, until: Option<Timestamp>) -> Self {
+        Self { follower: self.follower.between(since, until), ..self }
     }
 
     /// Delivers only what `filter` picks.
@@ -74,7 +71,7 @@ impl Subscription {
     }
 
     /// Waits for at least one update. Dropping the future loses nothing.
-    pub async fn next(&mut self) -> Result<Vec<Update>, SubscriptionError> {
+    pub async fn next(&mut self) -> Result<Vec<Update>, Error> {
         loop {
             if std::mem::take(&mut self.behind) {
                 tokio::task::yield_now().await;
@@ -83,7 +80,7 @@ impl Subscription {
                 self.checkpoints.as_ref().and_then(|checkpoints| checkpoints.untold).map(|(_, due)| due);
             let batch = tokio::select! {
                 biased;
-                () = &mut self.stopping => return Err(ReadError::Closed.into()),
+                error = self.lease.ended() => return Err(error),
                 batch = self.follower.next() => Some(batch?),
                 Some(()) = async { sleep_until(due?).await; Some(()) } => None,
             };
@@ -94,7 +91,7 @@ impl Subscription {
         }
     }
 
-    fn updates(&mut self, batch: Option<Batch>) -> Result<Vec<Update>, SubscriptionError> {
+    fn updates(&mut self, batch: Option<Batch>) -> Result<Vec<Update>, Error> {
         let mut updates = Vec::new();
         let Some(batch) = batch else {
             if let Some(checkpoints) = &mut self.checkpoints {
@@ -108,12 +105,7 @@ impl Subscription {
         let mut delivered = Position(0);
         for event in batch.events {
             let position = event.position();
-            if self
-                .filter
-                .as_mut()
-                .map_or(Ok(true), |filter| filter(&event))
-                .map_err(SubscriptionError::Filter)?
-            {
+            if self.filter.as_mut().map_or(Ok(true), |filter| filter(&event))? {
                 delivered = position;
                 updates.push(Update::Event(event));
             }

@@ -146,6 +146,13 @@ pub enum ReadError {
     Tombstoned { stream: String },
     #[error(transparent)]
     BeyondHead(#[from] BeyondHead),
+    #[error(
+        "event {revision} of {stream} is not a record that this build knows ({cause}); use a newer build"
+    )]
+    UnknownRecord { stream: String, revision: Revision, cause: String },
+    /// From a [`Screen`](crate::Screen).
+    #[error(transparent)]
+    Refused(Arc<dyn std::error::Error + Send + Sync>),
     #[error("stream {stream} has not reached revision {revision}; check that it came from this store")]
     BeyondStream { stream: String, revision: Revision },
     #[error(transparent)]

@@ -154,6 +154,29 @@ impl Event {
         self.target.as_deref()
     }
 
+    /// Forgets its target.
+    pub fn unresolve(&mut self) {
+        self.target = None;
+    }
+
+    /// How many bytes it and its target take.
+    pub fn size(&self) -> usize {
+        self.frame.len() + self.target().map_or(0, Self::size)
+    }
+
+    /// A copy that does not keep the rest of its page in memory.
+    pub fn detached(&self) -> Self {
+        Self {
+            frame: Bytes::copy_from_slice(&self.frame),
+            target: self.target().map(|target| target.detached().into()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_unlisted(&self) -> bool {
+        self.frame().has(flag::UNLISTED)
+    }
+
     /// Its [`target`](Self::target) if it has one, or else itself.
     #[inline]
     pub fn resolved(&self) -> &Event {

@@ -35,6 +35,8 @@ pub(crate) mod flag {
     /// The first event that its append wrote to its stream.
     pub const FIRST_IN_STREAM: u8 = 1 << 4;
     pub const LAST_IN_APPEND: u8 = 1 << 5;
+    /// Found only by reading its stream.
+    pub const UNLISTED: u8 = 1 << 6;
 }
 
 /// The text fields, in stored order.

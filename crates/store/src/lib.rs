@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod acl;
 pub mod disk;
 mod envelope;
 mod error;
@@ -23,6 +24,7 @@ mod write;
 pub use jiff::Timestamp;
 pub use uuid::Uuid;
 
+pub use acl::{Acl, Right};
 pub use error::{AppendError, BeyondHead, Invalid, OpenError, ReadError, StorageError};
 pub use event::Event;
 pub use log::TornTail;
@@ -30,11 +32,12 @@ pub use metadata::StreamMetadata;
 pub use names::category_of;
 pub use numbers::{Position, Revision};
 pub use options::Options;
-pub use read::{Batch, Direction, Follower, ReadOptions, Reader, Start};
+pub use read::{Batch, Direction, Follower, ReadOptions, Reader, Screen, Start};
 pub use selector::{Selector, StreamSelector};
 pub use store::Store;
 pub use write::{
-    Append, Appended, Condition, Conflict, Expected, NewEvent, Pending, StreamState, StreamWritten,
+    Append, Appended, Condition, Conflict, Expected, NewEvent, Pending, Statistics, StreamState,
+    StreamWritten,
 };
 
 /// The version of the log's format that this build writes.

@@ -1,12 +1,13 @@
 //! A stream's metadata, and which of its events that hides.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::json::check_depth;
-use crate::{Invalid, Revision, limits};
+use crate::{Acl, Invalid, Revision, limits};
 
 /// The newest event of `$$name`, which replaces all earlier metadata of the stream `name`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +18,8 @@ pub struct StreamMetadata {
     pub max_age: Option<u64>,
     /// `$tb`: events before this revision are hidden.
     pub truncate_before: Option<Revision>,
+    /// `$acl`: who may do what.
+    pub acl: Option<Arc<Acl>>,
     /// The whole JSON object, with any keys of the user's own.
     pub json: String,
 }
@@ -36,7 +39,7 @@ struct Known {
     #[serde(rename = "$tmp")]
     _temporary: Option<bool>,
     #[serde(rename = "$acl")]
-    acl: Option<BTreeMap<String, serde_json::Value>>,
+    acl: Option<Acl>,
 }
 
 impl StreamMetadata {
@@ -61,22 +64,12 @@ impl StreamMetadata {
         let known: Known = serde_json::from_str(json).map_err(|error| {
             malformed(format!("{error}; $maxCount, $maxAge and $tb take whole numbers, and $acl an object"))
         })?;
-        for (right, who) in known.acl.iter().flatten() {
-            if !["$r", "$w", "$d", "$mr", "$mw"].contains(&right.as_str()) {
-                return Err(malformed(format!(
-                    "$acl has the key {right:?}; it takes $r, $w, $d, $mr and $mw"
-                )));
-            }
-            let names = who.as_array().is_some_and(|names| names.iter().all(|name| name.is_string()));
-            if !(names || who.is_string() || who.is_null()) {
-                return Err(malformed(format!("{right} in $acl must be a name or a list of names")));
-            }
-        }
         let positive = |value: Option<i64>| value.filter(|value| *value > 0).map(i64::unsigned_abs);
         Ok(Self {
             max_count: positive(known.max_count),
             max_age: positive(known.max_age),
             truncate_before: positive(known.truncate_before).map(Revision),
+            acl: known.acl.map(Arc::new),
             json: json.to_owned(),
         })
     }
@@ -93,6 +86,15 @@ impl StreamMetadata {
     pub(crate) fn first_kept(&self, len: u64) -> u64 {
         let by_count = self.max_count.map_or(0, |count| len.saturating_sub(count));
         by_count.max(self.truncate_before.map_or(0, |revision| revision.0))
+    }
+
+    /// What a soft delete leaves of `metadata`. Without its access list, anyone could bring the events back and read them.
+    pub(crate) fn json_once_deleted(metadata: Option<&Self>) -> String {
+        let mut object = serde_json::json!({ "$tb": Revision::DELETED.0 });
+        if let Some(acl) = metadata.and_then(|metadata| metadata.acl.as_deref()) {
+            object["$acl"] = serde_json::json!(acl);
+        }
+        object.to_string()
     }
 
     /// The same JSON with `$tb` replaced.

@@ -7,19 +7,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::disk::{Disk, LocalDisk, MemoryDisk};
-use crate::index::Index;
+use crate::index::{Index, Kind, View};
 use crate::log::{self, Folder, Segments};
 use crate::read::StreamView;
 use crate::signals::Signals;
 use crate::task::Task;
 use crate::write::{Queue, Writer};
 use crate::{
-    Append, AppendError, Appended, Follower, OpenError, Options, Pending, Position, ReadError, ReadOptions,
-    Reader, Revision, Selector, Start, StorageError, StreamMetadata, StreamSelector, StreamWritten, TornTail,
-    names,
+    Acl, Append, AppendError, Appended, Event, Follower, OpenError, Options, Pending, Position, ReadError,
+    ReadOptions, Reader, Revision, Selector, Start, Statistics, StorageError, StreamMetadata, StreamSelector,
+    StreamWritten, TornTail, names,
 };
 
 /// An open event store. Clones share it, and it closes when the last one is dropped.
@@ -110,6 +111,11 @@ impl Store {
         self.0.queue.halted()
     }
 
+    /// What the writer has done since the store was opened.
+    pub fn statistics(&self) -> Statistics {
+        self.0.queue.statistics()
+    }
+
     /// Appends, and blocks until the events are durable or refused. Concurrent appends share a sync.
     ///
     /// An append that is sent again with the same event ids and expectations is stored once, and gets the
@@ -148,6 +154,27 @@ impl Store {
         Reader::of_stream(&self.0.shared, stream.into(), &options)
     }
 
+    /// Reads a stream of the program's own records, taking `part` of each event as JSON. A missing stream has none.
+    pub fn read_records<T: DeserializeOwned>(
+        &self,
+        stream: &str,
+        options: ReadOptions<Revision>,
+        part: fn(&Event) -> &[u8],
+    ) -> Result<impl Iterator<Item = Result<T, ReadError>> + use<T>, ReadError> {
+        let reader = match self.read_stream(stream, options) {
+            Err(ReadError::NotFound { .. }) => None,
+            reader => Some(reader?),
+        };
+        Ok(reader.into_iter().flatten().map(move |event| {
+            let event = event?;
+            serde_json::from_slice(part(&event)).map_err(|cause| ReadError::UnknownRecord {
+                stream: event.stream().to_owned(),
+                revision: event.revision(),
+                cause: cause.to_string(),
+            })
+        }))
+    }
+
     /// Follows the events of the whole log that `selector` picks.
     pub fn follow(&self, selector: Selector, start: Start<Position>) -> Result<Follower, ReadError> {
         Follower::of_log(&self.0.shared, selector, start)
@@ -169,6 +196,22 @@ impl Store {
         let stream = StreamView::open(&self.0.shared, stream.to_owned())?;
         stream.check_not_tombstoned()?;
         Ok(stream.metadata.as_deref().cloned())
+    }
+
+    /// A stream's access list, which outlasts both kinds of deletion. This is quick for a stream that has none.
+    pub fn acl(&self, stream: &str) -> Result<Option<Arc<Acl>>, StorageError> {
+        let index = &*self.0.shared.index;
+        let term = index.hasher().term(Kind::Stream, stream);
+        // The head is what orders the filter's bits after the commits that set them.
+        if index.head() == Position(0) || !index.may_hide(term) {
+            return Ok(None);
+        }
+        Ok(index.list(term)?.metadata.as_ref().and_then(|metadata| metadata.acl.clone()))
+    }
+
+    /// How many events a stream has ever had, hidden ones included.
+    pub fn stream_length(&self, stream: &str) -> Result<u64, StorageError> {
+        Ok(StreamView::open(&self.0.shared, stream.to_owned())?.len())
     }
 
     /// What an append of the event with this id at this revision was answered, if there was one. Hidden

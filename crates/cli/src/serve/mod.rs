@@ -1,146 +1,91 @@
-//! `annals serve`: gRPC and HTTP on one port, until a signal says stop.
+//! `annals serve`: gRPC and HTTP on one port, until a signal or an operator says stop.
 
-mod front_ends;
+mod address;
+mod args;
+mod connection;
 mod guard;
+mod logging;
 mod socket;
+pub mod tls;
 mod workers;
 
 use std::io::{self, Write};
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::pin::pin;
 use std::time::Duration;
 
-use annals_http::Http;
-use annals_kurrent::Grpc;
-use annals_node::{Node, Settings};
-use anyhow::{Context, Result, bail};
-use clap::builder::BoolishValueParser;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto;
+use annals_node::{LogLevel, Node, Settings};
+use anyhow::{Context, Result};
 use hyper_util::server::graceful::GracefulShutdown;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 
-use front_ends::FrontEnds;
-use socket::Socket;
+pub use args::Args;
+use connection::Server;
+use tls::Tls;
 use workers::Workers;
 
 /// How long requests get to finish once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(3);
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The data folder [default: ./annals-data]
-    #[arg(long, env = "ANNALS_DATA", value_name = "DIR")]
-    data: Option<PathBuf>,
-    /// The loopback address for gRPC and HTTP; port 0 picks a free one [default: 127.0.0.1:2113]
-    #[arg(long, env = "ANNALS_LISTEN", value_name = "ADDR")]
-    listen: Option<String>,
-    /// A file with any of these settings [default: ./annals.toml, if it exists]
-    #[arg(long, env = "ANNALS_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Keep events in memory only, and lose them on exit
-    #[arg(long, env = "ANNALS_MEMORY", num_args = 0..=1, require_equals = true, default_missing_value = "true",
-        value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    memory: Option<bool>,
-    /// Memory for the index's caches, in MiB [default: 160]
-    #[arg(long, env = "ANNALS_CACHE", value_name = "MIB")]
-    cache: Option<u32>,
-}
-
-pub fn run(Args { data, listen, config, memory, cache }: Args) -> Result<()> {
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .with_max_level(tracing::Level::INFO)
-        .init();
-    let settings = Settings { data, listen, memory, cache }.or_file(config.as_deref())?;
-    let address = loopback_address(settings.address())?;
+pub fn run(args: Args) -> Result<()> {
+    let settings = args.settings()?;
+    let set_log_level = logging::start(&settings);
+    let address = address::resolve(&settings)?;
     // The usual soft limit of 1,024 files is too few for one connection per subscriber.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_name("annals-consume").enable_all().build()?;
     let workers = Workers::start()?;
-    let node = Node::start(&settings)?;
-    let place = settings.folder().map_or("memory".into(), |folder| folder.display().to_string());
-    let served = runtime.block_on(serve(node.clone(), &workers, address, place));
+    let node = Node::start(&settings, runtime.handle().clone())?;
+    let served = runtime.block_on(serve(&node, &settings, &workers, address, set_log_level));
+    runtime.block_on(node.stop_consumers());
     drop(workers);
     node.close().context("the server did not stop cleanly; it will recover when next started")?;
     served
 }
 
-fn loopback_address(text: &str) -> Result<SocketAddr> {
-    let port_only = text.trim_start_matches(':').parse::<u16>().map(|port| format!("127.0.0.1:{port}"));
-    let addresses = port_only.as_deref().unwrap_or(text).to_socket_addrs();
-    let addresses =
-        addresses.with_context(|| format!("cannot listen on {text:?}; give one like 127.0.0.1:2113"))?;
-    match addresses.min_by_key(SocketAddr::is_ipv6) {
-        Some(address) if address.ip().is_loopback() => Ok(address),
-        _ => bail!(
-            "{text} is not a loopback address, and Annals has no logins to keep others out; use 127.0.0.1"
-        ),
-    }
-}
-
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(4096)
-}
-
-async fn serve(node: Node, workers: &Workers, address: SocketAddr, place: String) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let listener =
-        bind(address).with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
+async fn serve(
+    node: &Node,
+    settings: &Settings,
+    workers: &Workers,
+    address: SocketAddr,
+    set_log_level: impl Fn(LogLevel),
+) -> Result<()> {
+    let [terminate, interrupt, hang_up] =
+        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
+    let (mut terminate, mut interrupt) = (signal(terminate)?, signal(interrupt)?);
+    let listener = address::bind(address)?;
     let address = listener.local_addr()?;
-    let front_ends = FrontEnds { grpc: Grpc::new(node.clone(), address), http: Http::new(node.clone()) };
+    let tls = settings.has_tls().then(|| Tls::new(settings, address.ip())).transpose()?;
+    let mut server = Server::new(node, settings, address, tls.as_ref().map(Tls::acceptor).transpose()?);
+    let mut reload = tls.as_ref().map(|_| signal(hang_up)).transpose()?;
+    announce(node, settings, address, tls.as_ref()).await?;
 
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder
-        .http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(KEEP_ALIVE)
-        .keep_alive_timeout(KEEP_ALIVE)
-        .initial_stream_window_size(1 << 20)
-        .initial_connection_window_size(4 << 20)
-        .max_concurrent_streams(10_000);
-
-    // Nobody may be reading this, and that is no reason to stop.
-    writeln!(
-        io::stdout(),
-        "Annals is ready at http://{address} and kurrentdb://{address}?tls=false, with its events in {place}"
-    )
-    .ok();
-    let connections = GracefulShutdown::new();
+    let (connections, mut log_level, mut stopping) =
+        (GracefulShutdown::new(), node.log_level(), pin!(node.stopping()));
     loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted.and_then(|(stream, _)| stream.into_std()),
+        tokio::select! {
+            accepted = listener.accept() => match accepted.and_then(|(stream, from)| Ok((stream.into_std()?, from))) {
+                Ok((stream, from)) => workers.spawn(server.clone().serve(stream, from, connections.watcher())),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            },
+            Ok(()) = log_level.changed() => set_log_level(*log_level.borrow_and_update()),
+            Some(tls) = async { reload.as_mut()?.recv().await.and(tls.as_ref()) } => match tls.acceptor() {
+                Ok(acceptor) => {
+                    server.tls = Some(acceptor);
+                    tracing::info!("the certificate was read again");
+                }
+                Err(error) => tracing::error!(error = format!("{error:#}"), "the old certificate stays"),
+            },
+            () = &mut stopping => break,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-        };
-        match accepted {
-            Ok(stream) => {
-                let (builder, front_ends, watcher) =
-                    (builder.clone(), Arc::new(front_ends.clone()), connections.watcher());
-                let service = service_fn(move |request| front_ends.clone().answer(request));
-                workers.spawn(async move {
-                    // A connection that fails has only its own client to tell.
-                    if let Ok(stream) = TcpStream::from_std(stream) {
-                        let connection = builder.serve_connection(TokioIo::new(Socket::new(stream)), service);
-                        watcher.watch(connection).await.ok();
-                    }
-                });
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
         }
     }
 
@@ -148,5 +93,33 @@ async fn serve(node: Node, workers: &Workers, address: SocketAddr, place: String
     drop(listener);
     node.begin_stopping();
     tokio::time::timeout(GRACE, connections.shutdown()).await.ok();
+    Ok(())
+}
+
+/// Says that the server is ready, and makes its first admin. That comes last, so that no failure to start can
+/// swallow a generated password.
+async fn announce(node: &Node, settings: &Settings, address: SocketAddr, tls: Option<&Tls>) -> Result<()> {
+    let place = settings.folder().map_or("memory".into(), |folder| folder.display().to_string());
+    let (scheme, option) = if tls.is_some() { ("https", "") } else { ("http", "?tls=false") };
+    let mut lines = format!(
+        "Annals is ready at {scheme}://{address} and kurrentdb://{address}{option}, with its events in {place}\n"
+    );
+    if let Some(tls) = tls.filter(|tls| tls.is_self_signed) {
+        lines += &format!("Its certificate is self-signed, so give clients {}\n", tls.certificate.display());
+    }
+    if node.needs_admin() {
+        let password = settings.admin_password.clone().unwrap_or_else(annals_access::random_password);
+        node.create_admin(password.clone())
+            .await
+            .context("cannot make the user admin from ANNALS_ADMIN_PASSWORD")?;
+        if settings.admin_password.is_none() {
+            lines += &format!("The password of the user admin, shown only this once, is {password}\n");
+        }
+    }
+    if settings.insecure == Some(true) && !address.ip().is_loopback() {
+        tracing::warn!("there is no TLS and no login, so whoever can reach {address} can do everything");
+    }
+    // Nobody may be reading this, and that is no reason to stop.
+    io::stdout().write_all(lines.as_bytes()).ok();
     Ok(())
 }

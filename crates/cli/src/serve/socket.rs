@@ -13,8 +13,9 @@ use tokio::net::TcpStream;
 
 pub struct Socket {
     stream: TcpStream,
-    /// Known from the first bytes. HTTP/1 clients do not stall, so they are spared the extra packets.
-    is_http2: Option<bool>,
+    /// Known from the first bytes, or from the TLS handshake. HTTP/1 clients do not stall, so they are spared the
+    /// extra packets.
+    pub is_http2: Option<bool>,
 }
 
 impl Socket {
@@ -31,7 +32,9 @@ impl AsyncRead for Socket {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        if *self.is_http2.get_or_insert_with(|| buffer.filled().starts_with(b"PRI ")) {
+        // A TLS handshake, which starts with 22, may turn out to be HTTP/2.
+        if *self.is_http2.get_or_insert_with(|| matches!(buffer.filled(), [b'P', b'R', b'I', ..] | [22, ..]))
+        {
             #[cfg(target_os = "linux")]
             rustix::net::sockopt::set_tcp_quickack(&self.stream, true).ok();
         }

@@ -30,6 +30,11 @@ static UNRELIABLE_DISK: LazyLock<String> = LazyLock::new(|| {
     library
 });
 
+/// The environment under which a kill loses all that was not synced.
+pub fn unreliable_disk() -> [(&'static str, &'static str); 1] {
+    [("LD_PRELOAD", &UNRELIABLE_DISK)]
+}
+
 /// A writer's nth append: a few events, over its own stream and a shared one. It is the same each time it is sent.
 fn batch(writer: usize, n: u64) -> Vec<Value> {
     let event = |i: u64| {
@@ -132,7 +137,7 @@ fn every_acknowledged_append_survives_repeated_kills_and_none_is_in_part() {
 
 #[test]
 fn every_acknowledged_append_survives_kills_that_lose_unsynced_writes() {
-    let environment = [("LD_PRELOAD", &**UNRELIABLE_DISK)];
+    let environment = unreliable_disk();
     kill_repeatedly(&mut Server::start_with(&environment), &environment, sized(30, 300)).unwrap();
 }
 

@@ -1,11 +1,19 @@
 //! The `annals` binary, as its users meet it: a real server, over its ports and its command line.
 
+mod access_rules;
+mod access_table;
 mod commands;
 #[cfg(target_os = "linux")]
 mod crashes;
+#[cfg(target_os = "linux")]
+mod groups;
+mod grpc;
 mod http_appends;
 mod http_reads;
 mod import;
+mod keep_alive;
+mod logins;
+mod operations;
 mod rust_client;
 mod server;
 mod serving;

@@ -22,6 +22,12 @@ pub fn connect(server: &Server) -> Client {
     Client::new(format!("kurrentdb://{}?tls=false", server.address).parse().unwrap()).unwrap()
 }
 
+pub fn settings_as(server: &Server, login: &str, password: &str) -> kurrentdb::ClientSettings {
+    format!("kurrentdb://{login}:{password}@{}?tlsCaFile={}", server.address, server.certificate().display())
+        .parse()
+        .unwrap()
+}
+
 fn event(name: &str) -> EventData {
     EventData::json(name, &json!({"n": 1})).unwrap()
 }

@@ -5,12 +5,21 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use ureq::http::{HeaderMap, Request};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 /// Far longer than anything should take. It turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(300);
+
+pub const ADMIN_PASSWORD: &str = "admin-password";
+const SECURE: [(&str, &str); 2] = [("ANNALS_TLS", "true"), ("ANNALS_ADMIN_PASSWORD", ADMIN_PASSWORD)];
+
+pub fn basic(login: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{login}:{password}")))
+}
 
 /// `scripts/test --long` asks for the full-size runs.
 pub fn sized<T>(quick: T, long: T) -> T {
@@ -34,9 +43,11 @@ pub fn annals() -> Command {
     command
 }
 
+/// With TLS, its requests and commands are the admin's, unless they say otherwise.
 pub struct Server {
     pub child: Child,
     pub address: String,
+    url: String,
     pub folder: TempDir,
     agent: ureq::Agent,
 }
@@ -47,16 +58,31 @@ pub struct Answer {
     pub body: Vec<u8>,
 }
 
-/// Starts `command`, and returns it with its address once it says that it is ready.
+/// Starts `command`, and returns it with its URL once it says that it is ready.
 pub fn spawn_ready(command: &mut Command) -> Option<(Child, String)> {
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     let mut line = String::new();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
-    let Some((_, address)) = line.split_once("http://") else {
+    let Some(url) = line.split(' ').find(|word| word.starts_with("http")) else {
         child.wait().unwrap();
         return None;
     };
-    Some((child, address.split(' ').next().unwrap().to_owned()))
+    Some((child, url.to_owned()))
+}
+
+fn agent(certificate: &Path) -> ureq::Agent {
+    let trusted = std::fs::read(certificate).map(|pem| Certificate::from_pem(&pem).unwrap());
+    let tls = TlsConfig::builder().root_certs(RootCerts::from(trusted));
+    let config = ureq::Agent::config_builder()
+        .tls_config(
+            tls.unversioned_rustls_crypto_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+                .build(),
+        )
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .proxy(None)
+        .timeout_global(Some(PATIENCE));
+    config.max_idle_connections_per_host(32).max_idle_connections(32).build().into()
 }
 
 impl Server {
@@ -65,18 +91,27 @@ impl Server {
     }
 
     pub fn start_with(environment: &[(&str, &str)]) -> Self {
-        let folder = TempDir::new().unwrap();
-        let (child, address) = Self::spawn(&folder, environment).unwrap();
-        let config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .proxy(None)
-            .timeout_global(Some(PATIENCE));
-        Self {
-            child,
-            address,
-            folder,
-            agent: config.max_idle_connections_per_host(32).max_idle_connections(32).build().into(),
-        }
+        Self::start_in(TempDir::new().unwrap(), environment)
+    }
+
+    pub fn start_secure() -> Self {
+        Self::start_with(&SECURE)
+    }
+
+    pub fn start_in(folder: TempDir, environment: &[(&str, &str)]) -> Self {
+        let (child, url) = Self::spawn(&folder, environment).unwrap();
+        let mut server = Self { child, address: String::new(), url, folder, agent: ureq::agent() };
+        server.meet();
+        server
+    }
+
+    fn meet(&mut self) {
+        self.address = self.url.split_once("://").unwrap().1.to_owned();
+        self.agent = agent(&self.certificate());
+    }
+
+    pub fn certificate(&self) -> PathBuf {
+        self.folder.path().join("annals-data/tls/cert.pem")
     }
 
     fn spawn(folder: &TempDir, environment: &[(&str, &str)]) -> Option<(Child, String)> {
@@ -92,7 +127,42 @@ impl Server {
     pub fn restart(&mut self, environment: &[(&str, &str)]) -> bool {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
-        Self::spawn(&self.folder, environment).map(|started| (self.child, self.address) = started).is_some()
+        let Some(started) = Self::spawn(&self.folder, environment) else { return false };
+        (self.child, self.url) = started;
+        self.meet();
+        true
+    }
+
+    pub fn restart_secure(&mut self) {
+        assert!(self.restart(&SECURE));
+    }
+
+    /// Returns the user's `Authorization`. Their password is their login and `-password`.
+    pub fn add_user(&self, login: &str, roles: &[&str]) -> String {
+        let password = format!("{login}-password");
+        self.send(
+            "PUT",
+            &format!("/v1/users/{login}"),
+            &[],
+            &json!({"password": password, "roles": roles}).to_string(),
+        )
+        .created();
+        basic(login, &password)
+    }
+
+    pub fn head(&self) -> u64 {
+        self.get("/v1/events?limit=0").header("annals-position").parse().unwrap()
+    }
+
+    pub fn eventually<T>(&self, find: impl Fn() -> Option<T>) -> T {
+        let started = std::time::Instant::now();
+        loop {
+            assert!(started.elapsed() < PATIENCE, "it never happened");
+            match find() {
+                Some(found) => return found,
+                None => std::thread::sleep(Duration::from_millis(20)),
+            }
+        }
     }
 
     pub fn signal(&self, signal: rustix::process::Signal) {
@@ -118,8 +188,14 @@ impl Server {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> Result<ureq::http::Response<ureq::Body>, ureq::Error> {
-        let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let admin = basic("admin", ADMIN_PASSWORD);
+        let is_admin =
+            self.url.starts_with("https") && headers.iter().all(|(name, _)| *name != "authorization");
+        let headers = headers.iter().copied().chain(is_admin.then_some(("authorization", &*admin)));
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = headers
+            .filter(|(_, value)| !value.is_empty())
+            .fold(request, |request, (name, value)| request.header(name, value));
         if body.is_empty() { self.agent.run(request.body(())?) } else { self.agent.run(request.body(body)?) }
     }
 
@@ -162,7 +238,8 @@ impl Server {
         let mut command = annals();
         command
             .current_dir(&self.folder)
-            .env("ANNALS_URL", format!("http://{}", self.address))
+            .envs([("ANNALS_URL", &*self.url), ("ANNALS_USER", "admin"), ("ANNALS_PASSWORD", ADMIN_PASSWORD)])
+            .env("ANNALS_CA_FILE", self.certificate())
             .args(arguments);
         command
     }
@@ -227,6 +304,12 @@ impl Answer {
     #[track_caller]
     pub fn ok(&self) -> Value {
         assert_eq!(self.status, 200, "{}", self.text());
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn created(&self) -> Value {
+        assert_eq!(self.status, 201, "{}", self.text());
         serde_json::from_slice(&self.body).unwrap()
     }
 

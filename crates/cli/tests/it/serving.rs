@@ -35,7 +35,7 @@ fn a_web_page_cannot_reach_it() {
 fn it_refuses_an_open_address_a_taken_port_and_a_folder_in_use() {
     let (server, other) = (Server::start(), TempDir::new().unwrap());
     let serve = |arguments: &[&str]| failure(annals().current_dir(&other).arg("serve").args(arguments));
-    assert_says(&serve(&["--listen", "0.0.0.0:0"]), &["loopback"]);
+    assert_says(&serve(&["--listen", "0.0.0.0:0"]), &["loopback", "--tls", "--insecure"]);
     assert_says(&serve(&["--listen", &server.address]), &[&server.address, "--listen"]);
     assert_says(&server.fail(&["serve", "--listen", "0"]), &["annals-data", "another process"]);
     assert_says(&serve(&["--memory", "--data", "x"]), &["memory"]);

@@ -1,5 +1,6 @@
-//! A filter of fixed size over the streams that may hide events, so that a read of the whole log needs
-//! no look-up for the others. It never forgets a stream, and a false match only costs that look-up.
+//! A filter of fixed size over the streams that may hide events or have an access list, so that a read of the
+//! whole log needs no look-up for the others. It never forgets a stream, and a false match only costs that
+//! look-up.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 

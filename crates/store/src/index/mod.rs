@@ -107,12 +107,12 @@ impl Index {
         Position(self.head.load(Ordering::Acquire))
     }
 
-    /// False only if no stream has ever been deleted or given metadata that hides events.
+    /// False only if no stream has ever been deleted or given metadata that hides events or has an access list.
     pub fn may_hide_any(&self) -> bool {
         self.hiding.any()
     }
 
-    /// False only if the stream has never been deleted or given metadata that hides events.
+    /// False only if the stream has never been deleted or given metadata that hides events or has an access list.
     pub fn may_hide(&self, stream: Term) -> bool {
         self.hiding.may_contain(stream)
     }

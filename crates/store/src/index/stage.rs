@@ -98,6 +98,11 @@ impl Stage {
         let id = self.hasher().fingerprint(frame.id());
         self.push(stream, Entry::of_stream(self.head.0, id, frame.has(flag::FIRST_IN_STREAM)))?;
 
+        if frame.has(flag::UNLISTED) {
+            return names::described_by(name)
+                .map_or(Ok(()), |stream| self.set_metadata(stream, frame.data()).map(drop));
+        }
+
         let event_type = frame.text(Text::Type);
         self.add(Kind::Type, event_type)?;
         for tag in frame.tags() {
@@ -177,7 +182,7 @@ impl Stage {
     fn set_metadata(&mut self, stream: &str, json: &[u8]) -> Result<bool, StorageError> {
         let metadata = StreamMetadata::decode(json).expect("metadata was checked before it was stored");
         let (stream, deletes) = (self.hasher().term(Kind::Stream, stream), metadata.is_soft_delete());
-        if metadata.hides_events() {
+        if metadata.hides_events() || metadata.acl.is_some() {
             self.index.hiding.insert(stream);
         }
         self.change(stream)?.metadata = Some(Arc::new(metadata));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use event_listener::{EventListener, Listener};
 use jiff::Timestamp;
 
-use super::{Reader, StreamView};
+use super::{Reader, Screen, StreamView};
 use crate::index::Term;
 use crate::store::Shared;
 use crate::{BeyondHead, Event, Position, ReadError, ReadOptions, Revision, Selector, StreamSelector, names};
@@ -45,6 +45,7 @@ pub struct Follower {
     since: Option<Timestamp>,
     until: Option<Timestamp>,
     resolve_links: bool,
+    screen: Option<Screen>,
     /// The first revision or position that has not been offered.
     next: u64,
     position: Position,
@@ -104,6 +105,7 @@ impl Follower {
             since: None,
             until: None,
             resolve_links: false,
+            screen: None,
             next,
             position: Position(0),
             reader: None,
@@ -114,6 +116,11 @@ impl Follower {
     /// Gives each link its [`target`](Event::target).
     pub fn resolve_links(self, resolve_links: bool) -> Self {
         Self { resolve_links, ..self }
+    }
+
+    /// Passes each page through `screen`.
+    pub fn screen(self, screen: Option<Screen>) -> Self {
+        Self { screen, ..self }
     }
 
     /// Delivers only events whose `time` is at or after `since`, and before `until`.
@@ -156,7 +163,7 @@ impl Follower {
         let mut reader = match self.reader.take() {
             Some(reader) => reader,
             None => match self.start_reading()? {
-                Some(reader) => reader,
+                Some(reader) => reader.screen(self.screen.clone()),
                 None => return Ok(None),
             },
         };

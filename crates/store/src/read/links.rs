@@ -38,7 +38,9 @@ fn target(shared: &Shared, stream: &str, revision: Revision) -> Result<Option<Ev
         return Ok(None);
     }
     let event = stream.read(shared, &mut (revision.0..revision.0 + 1), Direction::Forwards, 1, false)?.pop();
-    Ok(event.filter(|event| stream.expiry(shared).is_none_or(|expiry| event.recorded() > expiry)))
+    Ok(event.filter(|event| {
+        !event.is_unlisted() && stream.expiry(shared).is_none_or(|expiry| event.recorded() > expiry)
+    }))
 }
 
 /// The links of a built-in stream, for events with the revisions that they have there. Like

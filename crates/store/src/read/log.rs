@@ -51,7 +51,8 @@ impl LogWalk {
         let mut visible = Visible::new(shared);
         let mut failure = Ok(());
         events.retain(|event| {
-            (selector.system || !event.is_system())
+            !event.is_unlisted()
+                && (selector.system || !event.is_system())
                 && (!check_names || selector.matches(event))
                 && (selector.hidden
                     || event.position() > self.followed_from

@@ -10,5 +10,5 @@ mod visible;
 
 pub use follow::{Batch, Follower, Start};
 pub use options::{Direction, ReadOptions};
-pub use reader::Reader;
+pub use reader::{Reader, Screen};
 pub(crate) use stream::StreamView;

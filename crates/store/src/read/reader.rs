@@ -15,6 +15,9 @@ use crate::{
 /// The most events that one page looks at.
 const PAGE_EVENTS: usize = 768;
 
+/// Sees each page before a read's own filters do. It may take events or their targets away, or end the read.
+pub type Screen = Arc<dyn Fn(&mut Vec<Event>) -> Result<(), ReadError> + Send + Sync>;
+
 /// The events of one read. Iterate over it, or take it a [page](Self::next_page) at a time.
 ///
 /// It holds no lock and little memory, and later appends do not change what it returns.
@@ -27,6 +30,7 @@ pub struct Reader {
     period: Period,
     limit: u64,
     resolve_links: bool,
+    screen: Option<Screen>,
     head: Position,
     unread: vec::IntoIter<Event>,
 }
@@ -101,9 +105,15 @@ impl Reader {
             period: period(options),
             limit: options.limit.unwrap_or(u64::MAX),
             resolve_links: options.resolve_links,
+            screen: None,
             head,
             unread: Vec::new().into_iter(),
         }
+    }
+
+    /// Passes each page through `screen`.
+    pub fn screen(self, screen: Option<Screen>) -> Self {
+        Self { screen, ..self }
     }
 
     /// The position up to which this read is complete. It is the `after` of a [`Condition`](crate::Condition)
@@ -143,14 +153,14 @@ impl Reader {
         let most = self.limit.min(PAGE_EVENTS as u64) as usize;
         let mut events = match &mut self.source {
             Source::Log(walk) => walk.read(shared, rest, *direction, most, *resolve_links)?,
-            Source::Stream { stream, types } => {
-                let mut events = stream.read(shared, rest, *direction, most, *resolve_links)?;
-                if !types.is_empty() {
-                    events.retain(|event| types.iter().any(|wanted| wanted == event.resolved().event_type()));
-                }
-                events
-            }
+            Source::Stream { stream, .. } => stream.read(shared, rest, *direction, most, *resolve_links)?,
         };
+        self.screen.iter().try_for_each(|screen| screen(&mut events))?;
+        if let Source::Stream { types, .. } = &self.source
+            && !types.is_empty()
+        {
+            events.retain(|event| types.iter().any(|wanted| wanted == event.resolved().event_type()));
+        }
         if period.is_bounded() {
             events.retain(|event| period.contains(event));
         }

@@ -5,9 +5,9 @@ use std::fmt;
 
 use uuid::Uuid;
 
-use crate::frame::{Frame, flag};
+use crate::frame::{Frame, Text, flag};
 use crate::names::{self, check_stream, check_writable};
-use crate::{Invalid, NewEvent, Position, Revision, Selector, StreamMetadata, limits};
+use crate::{Invalid, NewEvent, Position, Revision, Right, Selector, StreamMetadata, limits};
 
 /// What a writer believes about a stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -183,6 +183,25 @@ impl Append {
         }
         self.condition = Some(condition);
         Ok(())
+    }
+
+    /// Each stream that it names, with the right that it needs there. One that is only checked is read.
+    pub fn rights(&self) -> impl Iterator<Item = (&str, Right)> {
+        self.parts.iter().map(|part| match (self.deletion, part.writes) {
+            (Some(_), _) => (&*part.stream, Right::Delete),
+            (None, true) => (&*part.stream, Right::Write),
+            (None, false) => (&*part.stream, Right::Read),
+        })
+    }
+
+    /// Whether it has a condition.
+    pub fn is_conditional(&self) -> bool {
+        self.condition.is_some()
+    }
+
+    /// The data of its events for one stream.
+    pub fn data_for<'a>(&'a self, stream: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        Frame::split(&self.frames).filter(move |frame| frame.text(Text::Stream) == stream).map(Frame::data)
     }
 
     /// The stream and revision that each of its links points to.

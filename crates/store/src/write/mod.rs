@@ -10,6 +10,6 @@ mod writer;
 pub use append::{Append, Condition, Expected};
 pub use new_event::NewEvent;
 pub use outcome::{Appended, Conflict, StreamState, StreamWritten};
-pub use queue::Pending;
 pub(crate) use queue::Queue;
+pub use queue::{Pending, Statistics};
 pub(crate) use writer::Writer;

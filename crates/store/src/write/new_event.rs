@@ -26,6 +26,7 @@ pub struct NewEvent<'a> {
     tags: Vec<Cow<'a, str>>,
     correlation: Option<Cow<'a, str>>,
     causation: Option<Cow<'a, str>>,
+    unlisted: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +50,7 @@ impl<'a> NewEvent<'a> {
             tags: Vec::new(),
             correlation: None,
             causation: None,
+            unlisted: false,
         }
     }
 
@@ -108,6 +110,12 @@ impl<'a> NewEvent<'a> {
         Self { causation: Some(id.into()), ..self }
     }
 
+    /// Keeps it out of every read of the log and every built-in stream, and from being a link's target. It is found
+    /// only by reading its own stream. This is for a program's own records, such as checkpoints and credentials.
+    pub fn unlisted(self) -> Self {
+        Self { unlisted: true, ..self }
+    }
+
     pub(super) fn data(&self) -> &[u8] {
         &self.data
     }
@@ -124,7 +132,7 @@ impl<'a> NewEvent<'a> {
             return Err(Invalid::EventTooLarge { stream: stream.to_owned(), id, size });
         }
 
-        let mut flags = flags | self.data_flags()?;
+        let mut flags = flags | self.data_flags()? | if self.unlisted { flag::UNLISTED } else { 0 };
         let mut lifted = Envelope::default();
         if !self.metadata.is_empty() && is_json("metadata", &self.metadata)? {
             flags |= flag::JSON_METADATA;

@@ -40,6 +40,22 @@ struct State {
     quiet: bool,
     closing: bool,
     halted: Option<StorageError>,
+    statistics: Statistics,
+}
+
+/// What the writer has done since the store was opened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistics {
+    /// Appends that were acknowledged.
+    pub appends: u64,
+    /// Appends that were decided and not acknowledged, for a conflict or a failure.
+    pub refusals: u64,
+    /// Groups of appends, each with at most one sync.
+    pub commits: u64,
+    /// The time that they took.
+    pub commit_time: Duration,
+    /// About how many bytes of appends are waiting now.
+    pub queued_bytes: usize,
 }
 
 struct Job {
@@ -104,6 +120,11 @@ impl Queue {
         if state.turn == Turn::Nobody && state.bytes >= WORTH_A_SYNC_BYTES {
             self.summon(state);
         }
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let state = self.state.lock();
+        Statistics { queued_bytes: state.bytes, ..state.statistics }
     }
 
     pub fn halted(&self) -> Option<StorageError> {
@@ -179,7 +200,13 @@ impl Queue {
         let answers = MutexGuard::unlocked(state, || writer.commit(appends));
         // Before the answers go out, so that whoever hears of a failure also finds the store halted.
         state.halted = writer.halted().cloned();
-        state.quiet = alone && started.elapsed() < QUICK_COMMIT;
+        let (took, refusals) = (started.elapsed(), answers.iter().filter(|answer| answer.is_err()).count());
+        state.quiet = alone && took < QUICK_COMMIT;
+        let statistics = &mut state.statistics;
+        statistics.appends += (answers.len() - refusals) as u64;
+        statistics.refusals += refusals as u64;
+        statistics.commits += 1;
+        statistics.commit_time += took;
         drop(writer);
         MutexGuard::unlocked(state, || {
             for (sender, answer) in senders.into_iter().zip(answers) {

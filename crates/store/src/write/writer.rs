@@ -161,7 +161,7 @@ impl Writer {
         let (stream, event) = match own {
             Own::Tombstone { stream } => (stream.clone(), NewEvent::new(names::TOMBSTONE)),
             Own::SoftDelete { stream } => {
-                let json = format!(r#"{{"$tb":{}}}"#, Revision::DELETED);
+                let json = StreamMetadata::json_once_deleted(self.stream_list(stream)?.metadata.as_deref());
                 (names::metadata_stream(stream), NewEvent::new(names::METADATA).json(json))
             }
             Own::Revive { stream, first } => {

@@ -1,25 +1,24 @@
 //! The command line's connection to a server.
 
+mod args;
+
 use std::io::{BufRead, BufReader, Read};
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use http::{HeaderValue, Method, Request, Response, header};
+use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::Deserialize;
-use ureq::http::Response;
+use serde_json::Value;
 use ureq::{Agent, Body};
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Args {
-    /// The server's address
-    #[arg(long, env = "ANNALS_URL", default_value = "http://127.0.0.1:2113", help_heading = "Connection")]
-    url: String,
-}
+pub use args::Args;
 
 pub struct Client {
     agent: Agent,
     base: String,
+    authorization: Option<HeaderValue>,
+    /// The user and password, if it logs in with those.
+    pub login: Option<(String, String)>,
 }
 
 /// The server's answer to a request that it did not carry out.
@@ -37,25 +36,19 @@ impl std::fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-impl Args {
-    pub fn connect(&self) -> Result<Client> {
-        // People paste the connection string that their KurrentDB client uses.
-        let address = match self.url.split_once("://").unwrap_or(("http", &self.url)) {
-            ("http", address) => address,
-            ("kurrentdb" | "esdb", address) => address.split('?').next().unwrap_or_default(),
-            _ => bail!("cannot connect to {}; give --url like http://127.0.0.1:2113", self.url),
-        };
-        let config = Agent::config_builder()
-            .http_status_as_error(false)
-            .proxy(None)
-            .max_redirects(0)
-            .timeout_connect(Some(Duration::from_secs(10)));
-        Ok(Client { agent: config.build().into(), base: format!("http://{}", address.trim_end_matches('/')) })
-    }
+/// A name as one part of a path.
+pub fn escaped(name: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(name, NON_ALPHANUMERIC)
 }
 
 pub fn stream_path(stream: &str) -> String {
-    format!("/v1/streams/{}", utf8_percent_encode(stream, NON_ALPHANUMERIC))
+    format!("/v1/streams/{}", escaped(stream))
+}
+
+/// An object without the options that were not given.
+pub fn given(mut object: Value) -> Value {
+    object.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
+    object
 }
 
 impl Client {
@@ -64,13 +57,27 @@ impl Client {
         if body.len() > annals_http::BODY_BYTES {
             bail!("the request is {} bytes, and the limit is {}", body.len(), annals_http::BODY_BYTES);
         }
-        let sent = self.agent.post(format!("{}{path}", self.base)).content_type(content_type).send(body);
-        self.accepted(sent)?.body_mut().read_to_string().map_err(|cause| self.lost(cause))
+        self.text(
+            self.agent
+                .run(self.request(Method::POST, path).header(header::CONTENT_TYPE, content_type).body(body)?),
+        )
+    }
+
+    /// Sends JSON or nothing, and returns the answer's body.
+    pub fn send(&self, method: Method, path: &str, body: Option<Value>) -> Result<String> {
+        let request = self.request(method, path);
+        self.text(match body {
+            Some(body) => self
+                .agent
+                .run(request.header(header::CONTENT_TYPE, "application/json").body(body.to_string())?),
+            None => self.agent.run(request.body(())?),
+        })
     }
 
     pub fn get(&self, path: &str, accept: &str) -> Result<Lines<'_>> {
-        let response =
-            self.accepted(self.agent.get(format!("{}{path}", self.base)).header("accept", accept).call())?;
+        let response = self.accepted(
+            self.agent.run(self.request(Method::GET, path).header(header::ACCEPT, accept).body(())?),
+        )?;
         let head =
             response.headers().get("annals-position").and_then(|head| head.to_str().ok()?.parse().ok());
         let reader = BufReader::with_capacity(
@@ -80,13 +87,36 @@ impl Client {
         Ok(Lines { client: self, reader, line: String::new(), head })
     }
 
+    fn request(&self, method: Method, path: &str) -> http::request::Builder {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.base));
+        self.authorization.iter().fold(request, |request, value| request.header(header::AUTHORIZATION, value))
+    }
+
+    fn text(&self, sent: Result<Response<Body>, ureq::Error>) -> Result<String> {
+        std::io::read_to_string(self.accepted(sent)?.into_body().into_reader())
+            .map_err(|cause| self.lost(cause))
+    }
+
     fn accepted(&self, sent: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
         let mut response = sent.map_err(|cause| {
-            anyhow!(
-                "cannot reach Annals at {} ({cause}); start it with `annals serve`, or give --url",
-                self.base
-            )
+            let tls = if let ureq::Error::Io(cause) = &cause {
+                cause.get_ref().and_then(|cause| cause.downcast_ref())
+            } else {
+                None
+            };
+            let remedy = match (tls, &cause) {
+                (Some(rustls::Error::InvalidCertificate(_)), _) => {
+                    "give its certificate with --ca-file, and use a name that it is for"
+                }
+                (Some(_), _) => "if it has no TLS, use http://",
+                (_, ureq::Error::Protocol(_)) => "if it has TLS, use https://",
+                _ => "start it with `annals serve`, or give --url",
+            };
+            anyhow!("cannot reach Annals at {} ({cause}); {remedy}", self.base)
         })?;
+        if response.status() == 401 && self.authorization.is_none() {
+            bail!("{} needs a login; give --user, or set ANNALS_TOKEN", self.base);
+        }
         if response.status().is_success() {
             return Ok(response);
         }

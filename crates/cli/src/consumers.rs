@@ -1,0 +1,107 @@
+//! `annals consumers`: shows and controls consumers of every kind.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use http::Method;
+
+use crate::client::{self, escaped};
+use crate::{output, prompt};
+
+const COLUMNS: &[&str] = &["kind", "name", "state", "position", "lag", "parked", "error"];
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A group's name is STREAM::GROUP.\n\nExample:\n  annals consumers pause group orders::billing"
+)]
+pub struct Args {
+    /// What to do [default: list]
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    client: client::Args,
+    #[command(flatten)]
+    output: output::Args,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List all consumers, with their state, lag and errors
+    List,
+    /// Stop giving it events, until it is resumed
+    Pause(Which),
+    /// Carry on after a pause or a fault
+    Resume(Which),
+    /// Offer it its parked events again
+    Replay(Which),
+    /// Forget its progress and its parked events, and start it over
+    Reset {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        consent: prompt::Consent,
+    },
+    /// List its parked events, with the reasons
+    Parked {
+        #[command(flatten)]
+        which: Which,
+        /// At most this many, oldest first
+        #[arg(long, default_value_t = 1000, value_name = "N")]
+        limit: u64,
+    },
+    /// Wait until it has finished or parked all of its events up to a position
+    Wait {
+        #[command(flatten)]
+        which: Which,
+        /// The position, as an append answers it
+        position: u64,
+        /// Fail after this long
+        #[arg(long, default_value = "1m", value_name = "TIME", value_parser = parse_duration)]
+        timeout: Duration,
+    },
+}
+
+#[derive(clap::Args)]
+struct Which {
+    /// Its kind, such as group
+    kind: String,
+    /// Its name
+    name: String,
+}
+
+pub fn run(Args { action, client, output }: Args) -> Result<()> {
+    let client = client.connect()?;
+    let path = |which: &Which| format!("/v1/consumers/{}/{}", escaped(&which.kind), escaped(&which.name));
+    let get = |path: &str| client.send(Method::GET, path, None);
+    let order = |which, action| {
+        output.print_one(COLUMNS, &client.send(Method::POST, &format!("{}/{action}", path(which)), None)?)
+    };
+    match &action.unwrap_or(Action::List) {
+        Action::List => output.print_list(COLUMNS, &get("/v1/consumers")?),
+        Action::Pause(which) => order(which, "pause"),
+        Action::Resume(which) => order(which, "resume"),
+        Action::Replay(which) => order(which, "replay"),
+        Action::Reset { which, consent } => {
+            get(&path(which))?;
+            consent.ask(&format!("{} {} will handle all of its events again", which.kind, which.name))?;
+            order(which, "reset")
+        }
+        Action::Parked { which, limit } => output.print_list(
+            &["stream", "revision", "time", "reason"],
+            &get(&format!("{}/parked?limit={limit}", path(which)))?,
+        ),
+        Action::Wait { which, position, timeout } => output.print_one(
+            COLUMNS,
+            &get(&format!("{}?position={position}&wait={}ms", path(which), timeout.as_millis()))?,
+        ),
+    }
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let span = if text == "0" { Ok(jiff::Span::new()) } else { text.parse() };
+    let duration = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+    duration
+        .ok()
+        .and_then(|duration| duration.try_into().ok())
+        .ok_or("give a time such as 500ms, 30s, 5m or 90d")
+}

@@ -1,0 +1,349 @@
+//! The task that feeds a [`Handler`].
+//!
+//! After any failure it goes back to the checkpoint and reads again, so no path has to undo anything. A batch
+//! that fails is read again one event at a time, which finds the event at fault and commits those before it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use annals_store::{Append, AppendError, Event, Position, ReadError, Store};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Checkpointing, Failure, Handler, Plan, WhenExhausted};
+use crate::consumer::{Order, Orders, Progress, publish};
+use crate::ledger::{CONSUMER_PREFIX, Checkpoint, Ledger};
+use crate::source::{Feed, FeedError};
+use crate::{Consumer, Consumers, Control, ControlError, Mark, Parked, State};
+
+/// Keeps a plan with no backoff from spinning on a target that is down.
+const SHORTEST_OUTAGE_WAIT: Duration = Duration::from_millis(100);
+
+struct Runner {
+    name: String,
+    store: Store,
+    plan: Plan,
+    handler: Arc<Mutex<Box<dyn Handler>>>,
+    ledger: Ledger,
+    publisher: watch::Sender<Progress>,
+    /// None when the next step is to go back to the checkpoint.
+    feed: Option<Feed>,
+    in_log: bool,
+    mark: Mark,
+    /// Read and not handled, and how far that reading went.
+    unhandled: VecDeque<(u64, Event)>,
+    read: (u64, Position),
+    /// Events numbered below this are handled one at a time.
+    singly_below: u64,
+    replay_until: u64,
+    retries: u32,
+    outages: u32,
+    rest_until: Option<Instant>,
+    state: State,
+    error: Option<Arc<str>>,
+}
+
+/// Why a step did not finish.
+enum Setback {
+    Outage(String),
+    Fault(String),
+}
+
+pub(crate) fn start(
+    consumers: &Consumers,
+    kind: &'static str,
+    name: &str,
+    plan: Plan,
+    handler: Box<dyn Handler>,
+) -> Result<Consumer, ReadError> {
+    let (store, ledger_name) = (consumers.store.clone(), format!("{CONSUMER_PREFIX}{kind}-{name}"));
+    let (consumer, publisher, orders) =
+        Consumer::new(kind, name.to_owned(), &store, &plan.source, ledger_name);
+    let ledger = consumer.ledger()?;
+    let paused = ledger.checkpoint.is_some_and(|checkpoint| checkpoint.paused);
+    let runner = Runner {
+        name: format!("{kind} {name}"),
+        store,
+        plan,
+        handler: Arc::new(Mutex::new(handler)),
+        ledger,
+        publisher,
+        feed: None,
+        in_log: true,
+        mark: Mark::default(),
+        unhandled: VecDeque::new(),
+        read: Default::default(),
+        singly_below: 0,
+        replay_until: 0,
+        retries: 0,
+        outages: 0,
+        rest_until: None,
+        state: if paused { State::Paused } else { State::Running },
+        error: None,
+    };
+    runner.publish();
+    consumers.runtime.spawn(runner.run(orders));
+    Ok(consumer)
+}
+
+impl Runner {
+    async fn run(mut self, mut orders: Orders) {
+        // Even when paused, to learn where it stands.
+        let begun = self.begin().await;
+        self.settle(begun);
+        loop {
+            self.publish();
+            let is_running = self.state == State::Running;
+            let has_work = self.feed.is_none() || !self.unhandled.is_empty() || self.is_replaying();
+            let (rest_until, feed) = (self.rest_until, self.feed.as_mut());
+            let step = tokio::select! {
+                biased;
+                order = orders.recv() => match order {
+                    Some((Order::Control(control), reply)) => {
+                        let outcome = self.obey(control).await;
+                        self.publish();
+                        reply.send(outcome).ok();
+                        continue;
+                    }
+                    Some((Order::Stop { .. }, reply)) => return drop(reply.send(Ok(()))),
+                    None => return,
+                },
+                () = async { if let Some(until) = rest_until { sleep_until(until).await } }, if is_running && has_work => {
+                    self.rest_until = None;
+                    self.work().await
+                }
+                Some(page) = async { Some(feed?.next().await) }, if is_running && !has_work => {
+                    page.map_err(Setback::from).map(|page| {
+                        self.read = (page.next, page.position);
+                        self.unhandled = page.events.into();
+                    })
+                }
+            };
+            self.settle(step);
+        }
+    }
+
+    fn is_replaying(&self) -> bool {
+        self.mark.unparked < self.replay_until
+    }
+
+    fn settle(&mut self, step: Result<(), Setback>) {
+        let Err(setback) = step else { return };
+        self.feed = None;
+        self.error = Some(match setback {
+            Setback::Outage(error) => {
+                let wait = self.plan.backoff.after(self.outages).max(SHORTEST_OUTAGE_WAIT);
+                (self.rest_until, self.outages) =
+                    (Some(Instant::now() + wait), self.outages.saturating_add(1));
+                error.into()
+            }
+            Setback::Fault(error) => {
+                tracing::error!(consumer = self.name, error, "a consumer has stopped");
+                self.state = State::Faulted;
+                error.into()
+            }
+        });
+    }
+
+    async fn work(&mut self) -> Result<(), Setback> {
+        if self.feed.is_none() {
+            return self.begin().await;
+        }
+        if self.is_replaying() {
+            let revision = self.mark.unparked;
+            let mark = Mark { unparked: revision + 1, ..self.mark };
+            let number = self.ledger.read_parked(revision..revision + 1)?[0].number;
+            let event = self.plan.source.fetch(&self.store, number, self.plan.resolve_links)?;
+            return self.attempt(event.map(|event| (number, event)).into_iter().collect(), mark).await;
+        }
+        let first = self.unhandled[0].0;
+        let count = if first < self.singly_below { 1 } else { self.unhandled.len() };
+        let events = self.unhandled.iter().take(count).cloned().collect();
+        let next = self.unhandled.get(count).map_or(self.read.0, |(number, _)| *number);
+        self.attempt(events, Mark { next, ..self.mark }).await?;
+        while self.unhandled.pop_front_if(|(number, _)| *number < self.mark.next).is_some() {}
+        Ok(())
+    }
+
+    /// Goes back to the checkpoint.
+    async fn begin(&mut self) -> Result<(), Setback> {
+        let checkpointing = self.call(|handler| handler.begin()).await?;
+        self.in_log = checkpointing == Checkpointing::InLog;
+        let stored = match checkpointing {
+            Checkpointing::InLog => self.ledger.checkpoint.map(|checkpoint| checkpoint.mark),
+            Checkpointing::InTarget(mark) => mark,
+        };
+        let waiting = self.ledger.waiting.clone();
+        self.mark = stored.unwrap_or(Mark { next: self.plan.first, unparked: waiting.end });
+        self.mark.unparked = self.mark.unparked.clamp(waiting.start, waiting.end);
+        if self.mark.unparked > waiting.start {
+            self.record(Append::new(), self.mark, &[]).await?;
+        }
+        let last =
+            self.ledger.read_parked(self.mark.unparked.max(waiting.end.saturating_sub(1))..waiting.end)?;
+        if !self.in_log && last.first().is_some_and(|parked| parked.number == self.mark.next) {
+            self.commit(Vec::new(), Mark { next: self.mark.next + 1, ..self.mark }).await?;
+        }
+
+        self.unhandled.clear();
+        self.read = (self.mark.next, self.plan.source.position_before(self.mark.next));
+        self.feed = Some(self.plan.source.open(&self.store, self.mark.next, self.plan.resolve_links)?);
+        Ok(())
+    }
+
+    async fn attempt(&mut self, events: Vec<(u64, Event)>, mark: Mark) -> Result<(), Setback> {
+        let reason = match self.commit(events.iter().map(|(_, event)| event.clone()).collect(), mark).await {
+            Ok(()) => {
+                (self.retries, self.outages, self.error) = (0, 0, None);
+                return Ok(());
+            }
+            Err(Failure::Unavailable(reason)) => return Err(Setback::Outage(reason)),
+            Err(Failure::Event(reason)) => reason,
+        };
+        self.feed = None;
+        let (number, event) = match &events[..] {
+            [] => return Err(Setback::Fault(reason)),
+            [only] => only,
+            [.., (last, _)] => {
+                self.singly_below = last + 1;
+                return Ok(());
+            }
+        };
+        self.singly_below = self.singly_below.max(number + 1);
+        let (stream, revision, position) = (event.stream(), event.revision(), event.position());
+        let error = format!("event {revision} of {stream}, at position {position}: {reason}");
+        if self.retries < self.plan.retries {
+            self.rest_until = Some(Instant::now() + self.plan.backoff.after(self.retries));
+            (self.retries, self.error) = (self.retries + 1, Some(error.into()));
+            return Ok(());
+        }
+        if self.plan.when_exhausted == WhenExhausted::Fault {
+            return Err(Setback::Fault(error));
+        }
+        // A target and the log cannot commit together. So the target's mark is first brought up to the event,
+        // and `begin` moves it on once it finds that event parked, whether or not there is a crash in between.
+        if !self.in_log {
+            self.call(|handler| handler.begin()).await?;
+            self.commit(Vec::new(), Mark { next: self.mark.next.max(*number), ..self.mark }).await?;
+        }
+        let parked = Parked { replayed: self.is_replaying(), ..Parked::new(*number, event, &reason) };
+        self.record(Append::new(), mark, &[parked]).await?;
+        (self.retries, self.error) = (0, None);
+        Ok(())
+    }
+
+    async fn commit(&mut self, events: Vec<Event>, mark: Mark) -> Result<(), Failure> {
+        let out = self.call(move |handler| {
+            let mut out = Append::new();
+            handler.handle(&events, mark, &mut out).map(|()| out)
+        });
+        let out = out.await?;
+        if self.in_log || mark.unparked > self.ledger.waiting.start {
+            self.record(out, mark, &[]).await?;
+        }
+        self.mark = mark;
+        Ok(())
+    }
+
+    async fn record(&mut self, out: Append, mark: Mark, parks: &[Parked]) -> Result<(), AppendError> {
+        self.ledger.commit(out, Checkpoint { mark, paused: self.state == State::Paused }, parks).await
+    }
+
+    async fn call<T: Send + 'static>(
+        &mut self,
+        call: impl FnOnce(&mut dyn Handler) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let handler = self.handler.clone();
+        let called = tokio::task::spawn_blocking(move || call(&mut **handler.lock())).await;
+        called.unwrap_or_else(|panic| Err(Failure::Event(panic.to_string())))
+    }
+
+    async fn obey(&mut self, control: Control) -> Result<(), ControlError> {
+        let waiting = self.ledger.waiting.clone();
+        let fresh = |unparked| Mark { next: self.plan.first, unparked };
+        match control {
+            Control::Pause | Control::Resume => {
+                let paused = control == Control::Pause;
+                if paused != self.ledger.checkpoint.is_some_and(|checkpoint| checkpoint.paused) {
+                    let mark =
+                        self.ledger.checkpoint.map_or(fresh(waiting.start), |checkpoint| checkpoint.mark);
+                    self.ledger.commit(Append::new(), Checkpoint { mark, paused }, &[]).await?;
+                }
+                self.state = if paused { State::Paused } else { State::Running };
+            }
+            Control::Replay { stop_at } => {
+                self.replay_until = stop_at.unwrap_or(u64::MAX).min(waiting.end).max(self.replay_until);
+            }
+            Control::Reset => {
+                let mark = fresh(waiting.end);
+                self.feed = None;
+                let out = self.call(|handler| {
+                    let mut out = Append::new();
+                    handler.reset(&mut out).map(|()| out)
+                });
+                let out = out.await.map_err(|failure| ControlError::Handler(failure.to_string()))?;
+                self.record(out, mark, &[]).await?;
+                self.unhandled.clear();
+                (self.mark, self.read, self.singly_below) = (mark, (mark.next, Position(0)), 0);
+                self.state = if self.state == State::Paused { State::Paused } else { State::Running };
+            }
+        }
+        if self.state == State::Running {
+            (self.retries, self.outages, self.rest_until, self.error) = (0, 0, None, None);
+        }
+        Ok(())
+    }
+
+    fn publish(&self) {
+        let oldest = self.unhandled.front().map(|(_, event)| Position(event.position().0 - 1));
+        let progress = Progress {
+            state: self.state,
+            position: oldest.unwrap_or(self.read.1),
+            next: self.read.0,
+            unfinished: self.unhandled.len() as u64,
+            parked: self.ledger.waiting.end - self.ledger.waiting.start,
+            error: self.error.clone(),
+        };
+        publish(&self.publisher, progress);
+    }
+}
+
+impl From<AppendError> for Failure {
+    fn from(error: AppendError) -> Self {
+        match error {
+            AppendError::Conflict(_) | AppendError::ConditionFailed { .. } | AppendError::Invalid(_) => {
+                Self::Event(error.to_string())
+            }
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Unavailable(reason) => Self::Outage(reason),
+            Failure::Event(reason) => Self::Fault(reason),
+        }
+    }
+}
+
+impl From<AppendError> for Setback {
+    fn from(error: AppendError) -> Self {
+        Failure::from(error).into()
+    }
+}
+
+impl From<FeedError> for Setback {
+    fn from(error: FeedError) -> Self {
+        Self::Fault(error.to_string())
+    }
+}
+
+impl From<ReadError> for Setback {
+    fn from(error: ReadError) -> Self {
+        Self::Fault(error.to_string())
+    }
+}
