@@ -23,6 +23,7 @@ use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
@@ -109,7 +110,10 @@ impl Http {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(certificate)?)?;
         let tls = TlsConnector::from(Arc::new(
-            ClientConfig::builder().with_root_certificates(roots).with_no_client_auth(),
+            ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+                .with_safe_default_protocol_versions()?
+                .with_root_certificates(roots)
+                .with_no_client_auth(),
         ));
         let sender = start(tls.connect("localhost".try_into()?, socket).await?).await?;
         let authorization = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
@@ -138,7 +142,10 @@ impl Http {
                     Ok(write!(ack, r#""{}","#, event.ack.context("an event has no ack")?)?)
                 })?;
             }
-            open.send(format!("/v1/groups/{stream}/{group}/ack"), "*/*", end_events(ack)).await?;
+            open.send(format!("/v1/groups/{stream}/{group}/ack"), "*/*", end_events(ack))
+                .await?
+                .collect()
+                .await?;
         }
         Ok(tally)
     }
