@@ -35,7 +35,7 @@ pub enum Duty<'a> {
     Monitor,
     /// Manage the consumers of this stream, or with none, the server.
     Operate(Option<&'a str>),
-    /// Manage users.
+    /// Manage users. No token may, or it could make itself a password.
     Administer,
     /// See this user, and list or revoke their tokens.
     SeeAccount(&'a str),
@@ -113,7 +113,7 @@ impl Caller {
             Duty::Operate(stream) => {
                 (is_operator, in_scope(Permit::Manage, stream), "manage these consumers")
             }
-            Duty::Administer => (is_admin, in_scope(Permit::Manage, None), "manage users"),
+            Duty::Administer => (is_admin, identity.token.is_none(), "manage users"),
             Duty::SeeAccount(login) => {
                 (is_admin || login == user.login, in_scope(Permit::Manage, None), "manage that account")
             }

@@ -73,12 +73,14 @@ impl Accounts {
                 comparing.await.map_err(|_| Denied::BadLogin)??
             }
         };
+        let exists = account.is_some();
         match account.filter(|_| is_right) {
             Some(Account { user, rights, password, .. }) => {
                 Ok(Caller::new(user, None, vec![rights, password]))
             }
             None => {
-                tracing::warn!(login = ?login.chars().take(64).collect::<String>(), %from, "a login failed");
+                // A name that is nobody's may be a secret in the wrong field.
+                tracing::warn!(login = exists.then_some(login), %from, "a login failed");
                 tokio::time::sleep(REFUSAL_TAKES.saturating_sub(started.elapsed())).await;
                 Err(Denied::BadLogin)
             }

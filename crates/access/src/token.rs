@@ -42,7 +42,7 @@ pub enum Permit {
     Delete,
     /// See metrics, statistics and consumers.
     Monitor,
-    /// Write stream metadata and `$settings`, and manage consumers, users and the server.
+    /// Write stream metadata and `$settings`, and manage consumers and the server.
     Manage,
 }
 

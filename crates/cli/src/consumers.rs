@@ -8,7 +8,7 @@ use http::Method;
 use crate::client::{self, escaped};
 use crate::{output, prompt};
 
-const COLUMNS: &[&str] = &["kind", "name", "state", "position", "lag", "parked", "error"];
+pub const COLUMNS: &[&str] = &["kind", "name", "state", "position", "lag", "parked", "error"];
 
 #[derive(clap::Args)]
 #[command(
@@ -65,7 +65,7 @@ enum Action {
 struct Which {
     /// Its kind, such as group
     kind: String,
-    /// Its name
+    /// Its name, which for a group is STREAM::GROUP
     name: String,
 }
 

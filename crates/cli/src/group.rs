@@ -8,12 +8,12 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::client::{self, escaped};
-use crate::consumers::parse_duration;
+use crate::consumers::{COLUMNS, parse_duration};
 use crate::output::Format;
 use crate::{output, prompt};
 
 #[derive(clap::Args)]
-#[command(after_help = "`annals consumers` lists groups, and pauses, resumes, replays and resets them.\n\n\
+#[command(after_help = "`annals consumers` pauses, resumes, replays and resets groups.\n\n\
     Example:\n  annals group update '$ce-order' billing --ordered --backoff 1s")]
 pub struct Args {
     #[command(subcommand)]
@@ -26,6 +26,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    /// List the groups
+    List,
     /// Make a group
     Create {
         #[command(flatten)]
@@ -80,7 +82,7 @@ struct Settings {
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
     /// How long a consumer has to answer [30s]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     timeout: Option<Duration>,
     /// Which consumer gets an event [round-robin]
     #[arg(long, value_parser = ["round-robin", "dispatch-to-single", "pinned", "pinned-by-correlation"])]
@@ -121,6 +123,12 @@ pub fn run(Args { action, client, output }: Args) -> Result<()> {
             send(Method::PUT, &which, Some(settings.to_json(filter.to_json())))?
         }
         Action::Update { which, settings } => send(Method::PATCH, &which, Some(settings.to_json(None)))?,
+        Action::List => {
+            let mut consumers: Vec<Value> =
+                serde_json::from_str(&client.send(Method::GET, "/v1/consumers", None)?)?;
+            consumers.retain(|consumer| consumer["kind"] == "group");
+            return output.print_list(&COLUMNS[1..], &json!(consumers).to_string());
+        }
         Action::Show(which) => send(Method::GET, &which, None)?,
         Action::Delete { which, consent } => {
             let parked = &serde_json::from_str::<Value>(&send(Method::GET, &which, None)?)?["parked"];
@@ -172,4 +180,10 @@ impl Filter {
             choices.into_iter().find(|(_, regex, prefixes)| regex.is_some() || !prefixes.is_empty())?;
         Some(client::given(json!({"on": on, "regex": regex, "prefixes": prefixes})))
     }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    Some(parse_duration(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("with zero every event would time out; give a long time, such as 24h")
 }

@@ -54,20 +54,16 @@ impl Membership {
 
     /// Waits for at least one event. Dropping the future loses nothing. It must not be called after an error.
     pub async fn next(&mut self) -> Result<Vec<Message>, Error> {
-        loop {
-            let messages = tokio::select! {
-                biased;
-                error = self.lease.ended() => return Err(error),
-                messages = self.seat.member.next() => messages?,
-            };
-            let messages = self.permitted(messages)?;
-            if !messages.is_empty() {
-                return Ok(messages);
-            }
-        }
+        let messages = tokio::select! {
+            biased;
+            error = self.lease.ended() => return Err(error),
+            messages = self.seat.member.next() => messages?,
+        };
+        self.permitted(messages)
     }
 
-    /// Parks the links whose targets the consumer may not read. It could do nothing with them, and they must not be lost.
+    /// Gives back the links whose targets the consumer may not read, for another consumer or in the end to be
+    /// parked. If that leaves nothing, the consumer is told why.
     fn permitted(&self, mut messages: Vec<Message>) -> Result<Vec<Message>, Error> {
         let Seat { session, member } = &*self.seat;
         let rights = session.rights()?;
@@ -75,18 +71,30 @@ impl Membership {
         if rights.may_read(ALL)? {
             return Ok(messages);
         }
+        let mut refusal = None;
         for message in std::mem::take(&mut messages) {
             match message.event.target().map_or(Ok(()), |target| rights.check(Right::Read, target.stream())) {
                 Ok(()) => messages.push(message),
-                Err(denied) => member.answer(&[message.event.id()], Verdict::Park(&denied.to_string())),
+                Err(denied) => {
+                    member.answer(&[message.event.id()], Verdict::Retry(&refusal.insert(denied).to_string()))
+                }
             }
         }
-        Ok(messages)
+        refusal.filter(|_| messages.is_empty()).map_or(Ok(messages), |denied| Err(denied.into()))
     }
 
     /// Leaves, for a consumer with no lasting connection. Its events stay out until they are answered or time out.
     pub fn leave_with_events(self) {
         self.seat.member.leave_with_events();
+    }
+}
+
+impl Drop for Seat {
+    /// A server that stops is no fault of the events, and must not use up their retries.
+    fn drop(&mut self) {
+        if self.session.node().is_stopping() {
+            self.member.leave_with_events();
+        }
     }
 }
 

@@ -91,7 +91,7 @@ impl Node {
 
     /// Why the server should not be sent work, if there is a reason.
     pub fn unready(&self) -> Option<String> {
-        if *self.0.stopping.borrow() {
+        if self.is_stopping() {
             return Some("the server is stopping".to_owned());
         }
         let cause = self.0.store.halted()?;
@@ -108,6 +108,10 @@ impl Node {
     /// Ends the subscriptions. Other requests are still served, until [`close`](Self::close).
     pub fn begin_stopping(&self) {
         self.0.stopping.send_replace(true);
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        *self.0.stopping.borrow()
     }
 
     /// Completes once the server has begun to stop.

@@ -192,6 +192,8 @@ impl Session {
     fn screen_search(&self, selector: &Selector) -> Result<Option<Screen>, Denied> {
         let rights = self.rights()?;
         if !rights.may_read(ALL)? {
+            // What has been deleted is only in `$all`.
+            selector.hidden.then(|| rights.check(Right::Read, ALL)).transpose()?;
             selector.streams.iter().try_for_each(|stream| rights.check(Right::Read, stream))?;
         }
         self.screen(|| Reach::Search)

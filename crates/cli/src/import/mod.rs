@@ -20,7 +20,7 @@ use anyhow::{Context, Result};
 use jiff::tz::{Offset, TimeZone};
 use serde::Deserialize;
 
-use crate::client::{self, Client};
+use crate::client::{self, Client, Refusal};
 use crate::output;
 use mapping::{Mapping, Templates};
 use rejects::Rejects;
@@ -133,7 +133,13 @@ fn tombstoned_streams(client: &Client) -> Result<HashSet<String>> {
         revision: u64,
     }
 
-    let mut lines = client.get("/v1/events?type=$streamDeleted&hidden=true", JSON_LINES)?;
+    let mut lines = match client.get("/v1/events?type=$streamDeleted&hidden=true", JSON_LINES) {
+        // A user who may not ask learns of them when their rows are sent.
+        Err(error) if error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.status == 403) => {
+            return Ok(HashSet::new());
+        }
+        lines => lines?,
+    };
     let mut streams = HashSet::new();
     while let Some(line) = lines.next()? {
         let Event { stream, revision } = serde_json::from_str(line)?;

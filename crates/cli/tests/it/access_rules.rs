@@ -116,18 +116,27 @@ fn no_link_search_group_or_deletion_gets_around_an_access_list() {
     assert_eq!(each(&ola.events("/v1/events?resolve=true"), "type"), json!(["Open", "$>", "$>", "Open"]));
     assert_eq!(each(&ola.events("/v1/events?tag=t"), "stream"), json!(["pay-2"]));
 
-    server.run(&["group", "create", "picks", "g"]);
+    server.run(&["group", "create", "picks", "g", "--retries", "1"]);
     assert_eq!(
         each(&json_lines(&ola.send("POST", "/v1/groups/picks/g/pull", "").body), "type"),
         json!(["Open"])
     );
+    ola.send("POST", "/v1/groups/picks/g/pull", "").problem(403, &["may not read stream pay-1"]);
     let parked = server.eventually(|| server.run_json(&["consumers", "parked", "group", "picks::g"]).pop());
-    assert_eq!(parked["reason"], "user ola may not read stream pay-1; ask an admin for that right");
+    assert_eq!(
+        parked["reason"],
+        "user ola may not read stream pay-1; ask an admin for that right, on delivery 2"
+    );
 
     assert_eq!(ola.send("DELETE", "/v1/streams/pay-1", "").status, 204);
     ola.send("POST", "/v1/streams/pay-1", EVENT).ok();
     assert_eq!(ola.rights("pay-1"), "wdR");
-    assert_eq!(each(&ola.events("/v1/events?category=pay&hidden=true"), "stream"), json!(["pay-2"]));
+    assert_eq!(each(&ola.events("/v1/events?category=pay"), "stream"), json!(["pay-2"]));
+    ola.send("GET", "/v1/events?hidden=true", "").problem(403, &["$all"]);
+    server.write_file("rows.csv", "when\n2027-01-01\n");
+    let import =
+        ["import", "rows.csv", "--stream", "pay-2", "--type", "T", "--time", "{when}", "--user", "ola"];
+    assert!(server.command(&import).env("ANNALS_PASSWORD", "ola-password").status().unwrap().success());
 }
 
 #[test]
@@ -182,6 +191,13 @@ fn a_token_has_no_more_than_its_scope_and_its_user() {
     assert_eq!(["a", "$a"].map(|stream| wide.rights(stream)), ["rwdRW", ""]);
     wide.send("GET", "/metrics", "").problem(403, &["user ola may not"]);
     wide.send("POST", "/v1/tokens", &everything.to_string()).problem(403, &["token"]);
+
+    let (manager, _) = admin.token(everything);
+    for (method, login) in [("PUT", "new"), ("PATCH", "admin")] {
+        manager
+            .send(method, &format!("/v1/users/{login}"), r#"{"password": "own-password"}"#)
+            .problem(403, &["token"]);
+    }
 
     let (scraper, _) = admin.token(json!({"name": "prometheus", "allow": ["monitor"]}));
     assert_eq!(scraper.send("GET", "/metrics", "").status, 200);

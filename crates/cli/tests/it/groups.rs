@@ -96,6 +96,25 @@ fn a_filtered_group_gets_its_events_and_a_clean_stop_saves_its_progress() {
 }
 
 #[test]
+fn a_clean_stop_uses_up_no_retries() {
+    let mut server = Server::start();
+    server.append("a", &["T"]);
+    server.run(&["group", "create", "a", "g", "--retries", "0"]);
+    for _ in 0..5 {
+        block_on(async {
+            let client = connect(&server);
+            let mut subscription =
+                client.subscribe_to_persistent_subscription("a", "g", &Default::default()).await.unwrap();
+            subscription.next().await.unwrap();
+            server.signal(Signal::TERM);
+            assert!(subscription.next().await.is_err());
+        });
+        assert!(server.child.wait().unwrap().success() && server.restart(&[]));
+        assert_eq!(server.run_json(&["group", "list"])[0]["parked"], 0);
+    }
+}
+
+#[test]
 fn a_bad_request_about_a_group_names_its_cause_and_changes_nothing() {
     let server = Server::start();
     server.run(&["group", "create", "$all", "g", "--stream-prefix", "order-", "--strategy", "pinned"]);

@@ -118,3 +118,30 @@ fn kurrentdbs_plain_http_appends_and_reads_one_event() {
     read("/streams/order%201/0", "*/*").problem(410, &[]);
     server.send("POST", "/streams/order%201", &as_list, &list).problem(410, &[]);
 }
+
+#[test]
+fn a_secret_that_is_sent_as_a_login_is_not_logged() {
+    let mut command = annals();
+    command
+        .args(["serve", "--memory", "--listen", "0", "--tls", "--log-level", "debug"])
+        .env("ANNALS_ADMIN_PASSWORD", "admin-secret");
+    let folder = tempfile::TempDir::new().unwrap();
+    let (mut child, url) = spawn_ready(command.env("TMPDIR", folder.path()).stderr(Stdio::piped())).unwrap();
+    let certificate = folder.path().read_dir().unwrap().next().unwrap().unwrap().path().join("tls/cert.pem");
+    for (user, password) in [("annals_secret", "x"), ("admin", "wrong-secret"), ("admin", "admin-secret")] {
+        annals()
+            .args(["read", "--url", &url, "--user", user])
+            .env("ANNALS_PASSWORD", password)
+            .env("ANNALS_CA_FILE", &certificate)
+            .output()
+            .unwrap();
+    }
+    child.kill().unwrap();
+    let log = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
+    assert!(
+        log.matches("a login failed").count() == 2
+            && log.contains(r#"login="admin""#)
+            && !log.contains("secret"),
+        "{log}"
+    );
+}

@@ -10,14 +10,15 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
+use super::items::Key;
 use super::parking::Parking;
 use super::settings::millis;
-use super::window::{Key, Window};
+use super::window::Window;
 use super::{Definition, Settings};
 use crate::consumer::{Order, Orders, Progress, publish};
 use crate::ledger::{Checkpoint, Ledger};
 use crate::source::{Feed, FeedError};
-use crate::{Control, ControlError, Mark, Source, State};
+use crate::{Control, ControlError, Mark, Parked, Source, State};
 
 /// Parked events are read this many at a time, or up to this many bytes.
 const PARKED_PAGE: u64 = 256;
@@ -204,6 +205,15 @@ impl Driver {
             for parked in page {
                 let event =
                     self.source.fetch(&self.store, parked.number, self.definition.settings.resolve_links)?;
+                if event.is_none() {
+                    let (group, Parked { stream, revision, .. }) = (self.definition.id(), &parked);
+                    tracing::warn!(
+                        group,
+                        stream,
+                        revision,
+                        "a parked event is deleted or expired, and cannot be replayed"
+                    );
+                }
                 bytes += event.as_ref().map_or(0, |event| event.size());
                 events.push((parked.number, event));
                 if bytes >= PARKED_PAGE_BYTES {

@@ -3,13 +3,13 @@
 //! - Once an event is parked its stream is *held*, and the stream's later events are parked behind it. So they
 //!   take no memory, and do not stop the checkpoint.
 //! - The parked events of a stream are therefore in order, and a replay reads them in order.
-//! - During a replay, new events of held streams wait in memory. Parking them then could put them ahead of an
+//! - While a replay is being read, new events of held streams wait in memory. Parking them then could put them ahead of an
 //!   older event that fails again.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 
-use super::window::Key;
+use super::items::Key;
 
 /// A keyed hash of a stream's name.
 pub(super) type Lane = u64;
@@ -27,7 +27,7 @@ pub(super) struct Lanes {
 
 #[derive(Default)]
 struct Replay {
-    /// The streams that will be held when it ends.
+    /// The streams that will be held once it is read.
     held_again: Held,
     deferred: Vec<Key>,
 }
@@ -95,7 +95,7 @@ impl Lanes {
         self.replay = Some(Replay::default());
     }
 
-    /// Returns the events that waited for the end, to be admitted again.
+    /// The replay has been read to its end. Returns the events that waited for that, to be admitted again.
     pub fn end_replay(&mut self) -> Vec<Key> {
         let Some(Replay { held_again, deferred }) = self.replay.take() else { return Vec::new() };
         self.held = held_again;

@@ -1,7 +1,9 @@
 //! Competing groups, which KurrentDB calls persistent subscriptions: making, changing and finding them.
 
 mod driver;
+mod ids;
 mod info;
+mod items;
 mod lanes;
 mod member;
 mod parking;
@@ -165,6 +167,12 @@ impl Groups {
             let old = groups.get(&id)?;
             let settings =
                 change(old.settings()).map_err(|cause| GroupError::Invalid { id: id.clone(), cause })?;
+            // They were parked in any order, with later events of their streams going on.
+            if settings.ordered && !old.settings().ordered && old.consumer.status()?.parked > 0 {
+                let cause =
+                    "it has parked events, which have no place in an order; replay them first".to_owned();
+                return Err(GroupError::Invalid { id, cause });
+            }
             let definition = groups.define(&id, settings, Some(&old.definition))?;
             groups.record(&Record::Saved(definition.clone()), Append::new()).await?;
             old.consumer.stop(definition.first == old.definition.first).await;

@@ -93,17 +93,16 @@ impl Parking {
         self.replay.as_ref().map_or(0, |replay| replay.unread.start - replay.first - replay.finished)
     }
 
-    /// Lets go of the events before `oldest`, the first replayed one that is not finished. Returns whether the
-    /// replay has ended.
+    /// Lets go of the events before `oldest`, the first replayed one that is not finished.
     ///
     /// With `in_order` it lets go only at the end. A crash halfway could otherwise leave a stream's later events
     /// ahead of an earlier one that was parked anew.
-    pub fn advance(&mut self, oldest: Option<u64>, in_order: bool) -> bool {
-        let Some(replay) = &self.replay else { return false };
+    pub fn advance(&mut self, oldest: Option<u64>, in_order: bool) {
+        let Some(replay) = &self.replay else { return };
         let has_ended = oldest.is_none() && replay.unread.is_empty();
         if has_ended || !in_order {
             self.waiting.start = oldest.unwrap_or(replay.unread.start);
         }
-        self.replay.take_if(|_| has_ended).is_some()
+        self.replay.take_if(|_| has_ended);
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::info::{MemberInfo, Rate};
-use super::window::Key;
+use super::items::Key;
 use super::{Joining, Strategy};
 
 /// How many of a consumer's times are kept for `extra_statistics`.

@@ -2,10 +2,8 @@
 //!
 //! - An event leaves only by being acknowledged, skipped or parked, or as a link whose target is gone.
 //! - The checkpoint is the oldest event still here, whether or not it was ever sent.
-//! - Consumers answer by id, and ids can repeat across streams, so two events with one id are never out together.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +12,10 @@ use annals_store::{Event, Position, Uuid};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::ids::Ids;
 use super::info::{Counts, Rate};
-use super::lanes::{Admission, Lane, Lanes};
+use super::items::{Item, Items, Key, Place};
+use super::lanes::{Admission, Lanes};
 use super::parking::Parking;
 use super::seats::{MemberId, Seats};
 use super::settings::millis;
@@ -33,47 +33,13 @@ const HELD_STREAMS: usize = 1_000_000;
 /// Clients acknowledge in delayed batches, and count on timeouts being looked for only this often.
 const SWEEP: Duration = Duration::from_secs(1);
 
-/// Replayed events sort first, and so are sent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Key {
-    /// A revision of the parked stream.
-    Parked(u64),
-    /// A number in the source.
-    Live(u64),
-}
-
-struct Item {
-    event: Event,
-    number: u64,
-    lane: Lane,
-    pin: u64,
-    retries: u32,
-    ever_sent: bool,
-    place: Place,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    /// Behind an event of the same stream or id.
-    Behind,
-    Ready,
-    Out {
-        to: MemberId,
-        since: Instant,
-        sent: bool,
-    },
-    Resting(Instant),
-}
-
 pub(super) struct Window {
     settings: Settings,
-    items: BTreeMap<Key, Item>,
-    bytes: usize,
+    items: Items,
     /// How far the source has been read.
     pub next: u64,
     position: Position,
-    /// The event that each id now means, and those that wait to have it.
-    ids: HashMap<Uuid, (Key, VecDeque<Key>)>,
+    ids: Ids,
     lanes: Lanes,
     hasher: RandomState,
     seats: Seats,
@@ -93,11 +59,10 @@ impl Window {
         Self {
             seats: Seats::new(settings.strategy),
             settings,
-            items: BTreeMap::new(),
-            bytes: 0,
+            items: Items::default(),
             next,
             position,
-            ids: HashMap::new(),
+            ids: Ids::default(),
             lanes: Lanes::default(),
             hasher: RandomState::new(),
             resting: BTreeSet::new(),
@@ -122,6 +87,7 @@ impl Window {
     pub fn add_page(&mut self, page: Page) {
         (self.next, self.position) = (page.next, page.position);
         self.finished += page.passed_over;
+        self.items.begin_page(page.events.iter().map(|(number, _)| Key::Live(*number)).collect());
         for (number, event) in page.events {
             self.add(Key::Live(number), number, Some(event));
         }
@@ -141,19 +107,16 @@ impl Window {
         let correlation =
             (strategy == Strategy::PinnedByCorrelation).then(|| event.resolved().correlation()).flatten();
         let pin = correlation.map_or(lane, |id| self.hasher.hash_one(id));
-        self.bytes += event.size();
-        // A copy, or one slow event would keep its whole page in memory.
-        let event = event.detached();
         self.items.insert(
             key,
-            Item { event, number, lane, pin, retries: 0, ever_sent: false, place: Place::Behind },
+            Item { event, number, lane, pin, retries: 0, unanswered: None, place: Place::Behind },
         );
         self.admit(key);
     }
 
     fn admit(&mut self, key: Key) {
         let admission = match self.settings.ordered {
-            true => self.lanes.admit(self.items[&key].lane, key),
+            true => self.lanes.admit(self.items[key].lane, key),
             false => Admission::Go,
         };
         match admission {
@@ -165,18 +128,14 @@ impl Window {
     }
 
     fn claim_id(&mut self, key: Key) {
-        match self.ids.entry(self.items[&key].event.id()) {
-            Entry::Occupied(mut taken) => taken.get_mut().1.push_back(key),
-            Entry::Vacant(free) => {
-                free.insert((key, VecDeque::new()));
-                self.move_to(key, Place::Ready);
-            }
+        if self.ids.claim(&self.items[key].event, key) {
+            self.move_to(key, Place::Ready);
         }
     }
 
     /// The only way that an event's place changes, but for being assigned.
     fn move_to(&mut self, key: Key, place: Place) {
-        let item = self.items.get_mut(&key).expect("a key in use has its event");
+        let item = &mut self.items[key];
         match std::mem::replace(&mut item.place, place) {
             Place::Behind => {}
             Place::Ready => self.seats.withdraw(key, item.pin),
@@ -198,10 +157,8 @@ impl Window {
     }
 
     fn remove(&mut self, key: Key) -> Item {
-        let item = self.items.remove(&key).expect("a key in use has its event");
-        self.bytes -= item.event.size();
         self.count_finished(key);
-        item
+        self.items.remove(key)
     }
 
     fn count_finished(&mut self, key: Key) {
@@ -215,9 +172,7 @@ impl Window {
     fn retire(&mut self, key: Key) -> Item {
         self.move_to(key, Place::Behind);
         let item = self.remove(key);
-        let (_, mut waiting) = self.ids.remove(&item.event.id()).expect("it had its id");
-        if let Some(next) = waiting.pop_front() {
-            self.ids.insert(item.event.id(), (next, waiting));
+        if let Some(next) = self.ids.release(&item.event, item.unanswered.unwrap_or(0)) {
             self.move_to(next, Place::Ready);
         }
         item
@@ -253,7 +208,7 @@ impl Window {
     }
 
     fn retry(&mut self, key: Key, cause: &str, rest_from: Option<Instant>) {
-        let item = self.items.get_mut(&key).expect("a key in use has its event");
+        let item = &mut self.items[key];
         if item.retries >= self.settings.retries {
             let reason = format!("{cause}, on delivery {}", u64::from(item.retries) + 1);
             return self.park(key, &reason);
@@ -267,10 +222,11 @@ impl Window {
     /// An id that was never sent, or is finished, is ignored. A late answer counts, unless it asks for a
     /// retry that is under way already.
     pub fn answer(&mut self, by: Option<MemberId>, id: Uuid, verdict: Verdict<'_>, now: Instant) {
-        let Some(&(key, _)) = self.ids.get(&id) else { return };
-        let item = &self.items[&key];
+        let Some(key) = self.ids.answered(id) else { return };
+        let item = &mut self.items[key];
+        let Some(unanswered) = &mut item.unanswered else { return };
+        *unanswered = unanswered.saturating_sub(1);
         let since = match item.place {
-            _ if !item.ever_sent => return,
             Place::Out { to, since, sent: true } if by.is_none_or(|by| by == to) => Some((to, since)),
             _ => None,
         };
@@ -305,6 +261,8 @@ impl Window {
         unsent.into_iter().for_each(|key| self.move_to(key, Place::Ready));
         if !keeps_events {
             for key in self.out(|to, _| to == id) {
+                let unanswered = &mut self.items[key].unanswered;
+                *unanswered = unanswered.map(|count| count.saturating_sub(1));
                 self.retry(key, "its consumer left without answering", None);
             }
         }
@@ -316,8 +274,9 @@ impl Window {
         seat.count_sent(seat.unsent.len());
         self.rate.total += seat.unsent.len() as u64;
         let messages = seat.unsent.drain(..).map(|key| {
-            let item = self.items.get_mut(&key).expect("a key in use has its event");
-            (item.place, item.ever_sent) = (Place::Out { to: id, since: now, sent: true }, true);
+            let item = &mut self.items[key];
+            item.place = Place::Out { to: id, since: now, sent: true };
+            *item.unanswered.get_or_insert(0) += 1;
             Message { event: item.event.clone(), retries: item.retries }
         });
         Some(messages.collect())
@@ -335,24 +294,25 @@ impl Window {
         while let Some(&(_, key)) = self.resting.first().filter(|(until, _)| *until <= now) {
             self.move_to(key, Place::Ready);
         }
-        if self.parking.advance(self.oldest_replayed(), self.settings.ordered) {
+        // Once every replayed event is in its lane, new ones can queue behind them.
+        if self.parking.unread().is_empty() {
             self.lanes.end_replay().into_iter().for_each(|key| self.admit(key));
         }
+        self.parking.advance(self.items.oldest_parked(), self.settings.ordered);
         if self.parking.begin_replay() && self.settings.ordered {
             self.lanes.begin_replay();
         }
         while !self.paused
             && let Some((key, to)) = self.seats.assign()
         {
-            let item = self.items.get_mut(&key).expect("a key in use has its event");
+            let item = &mut self.items[key];
             item.place = Place::Out { to, since: now, sent: false };
             self.sweep_at.get_or_insert(now + SWEEP);
         }
     }
 
     fn out(&self, wanted: impl Fn(MemberId, Instant) -> bool) -> Vec<Key> {
-        let is_wanted = |item: &Item| matches!(item.place, Place::Out { to, since, .. } if wanted(to, since));
-        self.items.iter().filter(|(_, item)| is_wanted(item)).map(|(key, _)| *key).collect()
+        self.items.find(|item| matches!(item.place, Place::Out { to, since, .. } if wanted(to, since)))
     }
 
     /// When [`advance`](Self::advance) next has something to do.
@@ -361,15 +321,16 @@ impl Window {
     }
 
     pub fn wants_events(&self) -> bool {
-        let is_full = self.items.len() + self.parking.unsaved().len() >= EVENTS || self.bytes >= BYTES;
-        !is_full && !self.holds_too_many() && (self.items.is_empty() || self.is_hungry())
+        let is_full =
+            self.items.len() + self.parking.unsaved().len() >= EVENTS || self.items.bytes() >= BYTES;
+        !is_full && !self.holds_too_many() && (self.items.len() == 0 || self.is_hungry())
     }
 
     /// A replay goes on in a full window too, because what fills it may be waiting for that replay.
     pub fn wants_parked(&self) -> bool {
-        let has_room = self.items.len() < 2 * EVENTS && self.bytes < 2 * BYTES;
+        let has_room = self.items.len() < 2 * EVENTS && self.items.bytes() < 2 * BYTES;
         !self.parking.unread().is_empty()
-            && (self.oldest_replayed().is_none() || has_room && self.is_hungry())
+            && (self.items.oldest_parked().is_none() || has_room && self.is_hungry())
     }
 
     fn is_hungry(&self) -> bool {
@@ -380,23 +341,15 @@ impl Window {
         self.lanes.held() >= HELD_STREAMS
     }
 
-    fn oldest_replayed(&self) -> Option<u64> {
-        match self.items.first_key_value() {
-            Some((Key::Parked(revision), _)) => Some(*revision),
-            _ => None,
+    pub fn mark(&self) -> Mark {
+        Mark {
+            next: self.items.oldest_live().map_or(self.next, |item| item.number),
+            unparked: self.parking.unparked(),
         }
     }
 
-    fn oldest(&self) -> Option<&Item> {
-        self.items.range(Key::Live(0)..).next().map(|(_, item)| item)
-    }
-
-    pub fn mark(&self) -> Mark {
-        Mark { next: self.oldest().map_or(self.next, |item| item.number), unparked: self.parking.unparked() }
-    }
-
     pub fn position(&self) -> Position {
-        self.oldest().map_or(self.position, |item| Position(item.event.position().0 - 1))
+        self.items.oldest_live().map_or(self.position, |item| Position(item.event.position().0 - 1))
     }
 
     /// How many events of the source are here.
@@ -407,11 +360,8 @@ impl Window {
     /// `end` is the number that the source's next event will have.
     pub fn counts(&mut self, end: u64) -> Counts {
         let in_flight = self.out(|_, _| true).len();
-        let retrying = self
-            .items
-            .values()
-            .filter(|item| item.retries > 0 && !matches!(item.place, Place::Out { .. }))
-            .count();
+        let retrying =
+            self.items.find(|item| item.retries > 0 && !matches!(item.place, Place::Out { .. })).len();
         let (per_second, recently) = self.rate.measure();
         Counts {
             live: self.next >= end,

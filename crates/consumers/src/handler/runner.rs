@@ -118,6 +118,9 @@ impl Runner {
                     page.map_err(Setback::from).map(|page| {
                         self.read = (page.next, page.position);
                         self.unhandled = page.events.into();
+                        if self.unhandled.is_empty() && self.retries == 0 {
+                            (self.outages, self.error) = (0, None);
+                        }
                     })
                 }
             };

@@ -95,6 +95,54 @@ fn a_parked_event_holds_back_its_own_stream_and_no_other() {
 }
 
 #[test]
+fn a_replayed_event_that_fails_again_holds_back_only_its_own_stream() {
+    run(async {
+        let world = World::new();
+        world.append(["o-a", "o-b"]);
+        let group = world.create("$ce-o", Settings { ordered: true, backoff_ms: u32::MAX, ..eager() }).await;
+        let member = join(&group, 1);
+        take(&member, 2, Verdict::Park("")).await;
+        group.consumer().control(REPLAY).await.unwrap();
+        assert_eq!(take(&member, 1, Verdict::Retry("")).await, places("o-a", [0]));
+        world.append(["o-a", "o-b"]);
+        assert_eq!(take(&member, 2, Verdict::Done).await, places("o-b", [0, 1]));
+    });
+}
+
+#[test]
+fn a_group_with_parked_events_cannot_be_made_ordered() {
+    run(async {
+        let world = World::new();
+        world.append(["a"]);
+        take(&join(&world.create("a", eager()).await, 1), 1, Verdict::Park("")).await;
+        let refused = world.groups.update(id("a"), |old| Ok(Settings { ordered: true, ..old.clone() })).await;
+        assert!(refused.err().unwrap().to_string().contains("replay them first"));
+    });
+}
+
+#[test]
+fn a_late_answer_never_finishes_another_event_with_its_id() {
+    run(async {
+        let (world, twin) = (World::new(), Uuid::new_v4());
+        let append = |stream| {
+            world
+                .store
+                .append(Append::to(stream, Expected::Any, [NewEvent::new("T").id(twin)]).unwrap())
+                .unwrap()
+        };
+        append("a");
+        let member = join(&world.create("$all", Settings { timeout_ms: 0, ..eager() }).await, 10);
+        let timed_out = member.next().await.unwrap().remove(0);
+        assert_eq!(take(&member, 1, Verdict::Done).await, places("a", [0]));
+        append("b");
+        let other = member.next().await.unwrap().remove(0);
+        answer(&member, &timed_out, Verdict::Done);
+        answer(&member, &other, Verdict::Retry(""));
+        assert_eq!(take(&member, 1, Verdict::Done).await, places("b", [0]));
+    });
+}
+
+#[test]
 fn pinned_events_that_wait_for_a_busy_consumer_hold_the_checkpoint() {
     run(async {
         let mut world = World::new();
