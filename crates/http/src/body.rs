@@ -47,6 +47,15 @@ pub async fn parse_bytes<T: Send + 'static>(
     tokio::task::spawn_blocking(move || parse(received.bytes())).await.expect("parsing does not panic")
 }
 
+/// For a POST that takes no body. An empty one is still read, or its connection could not be used again.
+pub async fn none(body: Body) -> Result<(), Problem> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Nothing {}
+
+    object(body).await.map(|Nothing {}| ())
+}
+
 /// A body that is one small JSON object. An empty one counts as `{}`.
 pub async fn object<T: DeserializeOwned + Send + 'static>(body: Body) -> Result<T, Problem> {
     let object = |text: &str| match text.trim() {

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use annals_consumers::{Control, Parked};
 use annals_store::Position;
+use axum::body::Body;
 use axum::response::Response;
 use http::{StatusCode, Uri};
 use serde_json::json;
 
 use crate::query::Parameters;
-use crate::{As, Named, Problem, json, query};
+use crate::{As, Named, Problem, body, json, query};
 
 const USUAL_WAIT: Duration = Duration::from_secs(5);
 const USUAL_PARKED: u64 = 1000;
@@ -87,7 +88,9 @@ pub async fn control(
     As(session): As,
     Named((kind, name, action)): Named<(String, String, String)>,
     uri: Uri,
+    body: Body,
 ) -> Result<Response, Problem> {
+    body::none(body).await?;
     query::none(&uri)?;
     let control = match &*action {
         "pause" => Control::Pause,

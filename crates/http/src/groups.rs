@@ -126,7 +126,13 @@ pub async fn delete(As(session): As, Named(id): Named<GroupId>, uri: Uri) -> Res
     ),
     responses((status = 200, description = "The events, one a line, or none", content((EventOut = "application/x-ndjson")))),
 )]
-pub async fn pull(As(session): As, Named(id): Named<GroupId>, uri: Uri) -> Result<Response, Problem> {
+pub async fn pull(
+    As(session): As,
+    Named(id): Named<GroupId>,
+    uri: Uri,
+    body: Body,
+) -> Result<Response, Problem> {
+    body::none(body).await?;
     let parameters = Parameters::among(&uri, &["limit", "wait"])?;
     let (limit, wait) = (
         parameters.count("limit", LARGEST_PULL)?.unwrap_or(USUAL_PULL),

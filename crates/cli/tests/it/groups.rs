@@ -133,6 +133,7 @@ fn a_bad_request_about_a_group_names_its_cause_and_changes_nothing() {
         ("PATCH", "a/g", "{}", 404, "does not exist"),
         ("POST", "$all/g/pull?limit=0", "", 400, "limit"),
         ("POST", "$all/g/pull?wait=soon", "", 400, "wait"),
+        ("POST", "$all/g/pull", r#"{"limit": 1}"#, 400, "limit"),
         ("POST", "$all/g/pull", "", 400, "pinned"),
         ("POST", "$all/g/ack", r#"{"ids": ["7"]}"#, 400, "UUID"),
     ] {

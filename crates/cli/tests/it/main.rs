@@ -5,6 +5,7 @@ mod access_table;
 mod commands;
 #[cfg(target_os = "linux")]
 mod crashes;
+mod formats;
 #[cfg(target_os = "linux")]
 mod groups;
 mod grpc;

@@ -32,6 +32,21 @@ fn a_web_page_cannot_reach_it() {
 }
 
 #[test]
+fn with_tls_or_insecure_any_host_name_works_and_other_origins_still_do_not() {
+    for (server, scheme) in
+        [(Server::start_secure(), "https"), (Server::start_with(&[("ANNALS_INSECURE", "true")]), "http")]
+    {
+        let from = |origin: &str| {
+            server.send("GET", "/info", &[("host", "events.example.test"), ("origin", origin)], "").status
+        };
+        assert_eq!(
+            [from(&format!("{scheme}://events.example.test")), from(&format!("{scheme}://example.test"))],
+            [200, 403]
+        );
+    }
+}
+
+#[test]
 fn it_refuses_an_open_address_a_taken_port_and_a_folder_in_use() {
     let (server, other) = (Server::start(), TempDir::new().unwrap());
     let serve = |arguments: &[&str]| failure(annals().current_dir(&other).arg("serve").args(arguments));

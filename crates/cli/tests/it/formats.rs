@@ -1,0 +1,44 @@
+//! The server's own records, as each format version stored them. A folder here is never rewritten.
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::server::{Server, basic, each, json_lines};
+
+/// The secret of the token in the stored log, which opens nothing else.
+const TOKEN: &str = "annals_5elfqE8GIbW93r1RUu4lpRyBlwTBrOEtwwI4GV6GayI";
+
+#[test]
+fn the_users_tokens_and_groups_of_version_1_still_load() {
+    let folder = TempDir::new().unwrap();
+    let log = folder.path().join("annals-data/log");
+    std::fs::create_dir_all(&log).unwrap();
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1"))
+        .unwrap()
+        .map(Result::unwrap)
+    {
+        std::fs::copy(file.path(), log.join(file.file_name())).unwrap();
+    }
+    let server = Server::start_in(folder, &[("ANNALS_TLS", "true")]);
+
+    assert_eq!(each(&server.run_json(&["user"]), "roles"), json!([["$admins"], ["staff"]]));
+    assert_eq!(each(&server.run_json(&["token"]), "name"), json!(["kept"]));
+    let reads = |authorization: &str, stream: &str| {
+        server.send("GET", &format!("/v1/streams/{stream}"), &[("authorization", authorization)], "").status
+    };
+    let (password, token) = (basic("reader", "reader-password"), format!("Bearer {TOKEN}"));
+    assert_eq!(
+        [reads(&password, "order-1"), reads(&token, "order-1"), reads(&token, "other")],
+        [200, 200, 403]
+    );
+
+    assert_eq!(each(&server.run_json(&["consumers"]), "state"), json!(["paused"]));
+    let group = server.get("/v1/groups/$all/billing").ok();
+    assert_eq!([&group["parked"], &group["held_streams"], &group["settings"]["backoff_ms"]], [2, 1, 2000]);
+    assert_eq!(group["settings"]["filter"]["prefixes"], json!(["order-"]));
+    for action in ["resume", "replay"] {
+        server.run(&["consumers", action, "group", "$all::billing"]);
+    }
+    let pulled = json_lines(&server.send("POST", "/v1/groups/$all/billing/pull", &[], "").body);
+    assert_eq!((each(&pulled, "stream"), each(&pulled, "type")), (json!(["order-1"]), json!(["Placed"])));
+}
