@@ -20,7 +20,7 @@ use crate::servers::{self, Server};
 use crate::work;
 
 const EACH: &str = "Annals gRPC";
-const BATCHED: &str = "Annals gRPC, acks by 100";
+const BATCHED: &str = "Annals gRPC batched acks";
 const HTTP: &str = "Annals HTTP";
 const NATS: &str = "NATS JetStream";
 /// The category that the loaded streams are in.

@@ -140,6 +140,17 @@ fn no_link_search_group_or_deletion_gets_around_an_access_list() {
 }
 
 #[test]
+fn the_right_to_read_all_shows_every_stream() {
+    let server = Server::start_secure();
+    let auditor = Caller::user(&server, "auditor", &[]);
+    set_acl(&server, "pay-1", json!({"$r": "hr"}));
+    server.append("pay-1", &["Raised"]);
+    assert!(auditor.events("/v1/events").is_empty());
+    server.run(&["append", "$$$all", "$metadata", r#"{"$acl": {"$r": "auditor"}}"#]);
+    assert_eq!(each(&auditor.events("/v1/events?hidden=true"), "type"), json!(["Raised"]));
+}
+
+#[test]
 fn credentials_reach_no_reader_and_the_servers_own_streams_take_no_writes() {
     let mut server = Server::start_secure();
     let (token, _) = Caller::user(&server, "ola", &[]).token(json!({"name": "t", "allow": ["read"]}));
