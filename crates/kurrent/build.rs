@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "v2.proto",
         "v2_errors.proto",
         "groups.proto",
+        "projections.proto",
         "users.proto",
         "operations.proto",
         "monitoring.proto",

@@ -13,6 +13,7 @@ THEIR_MODULES = [
     "v1.streams_pb2",
     "v1.gossip_pb2",
     "v1.persistent_pb2",
+    "v1.projections_pb2",
     "v2.streams.streams_pb2",
     "v2.streams.errors_pb2",
 ]

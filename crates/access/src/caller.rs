@@ -35,6 +35,8 @@ pub enum Duty<'a> {
     Monitor,
     /// Manage the consumers of this stream, or with none, the server.
     Operate(Option<&'a str>),
+    /// Store scripts, which read every stream and write new ones.
+    Define,
     /// Manage users. No token may, or it could make itself a password.
     Administer,
     /// See this user, and list or revoke their tokens.
@@ -113,6 +115,13 @@ impl Caller {
             Duty::Operate(stream) => {
                 (is_operator, in_scope(Permit::Manage, stream), "manage these consumers")
             }
+            Duty::Define => (
+                is_admin,
+                [Permit::Manage, Permit::Read, Permit::Write]
+                    .into_iter()
+                    .all(|permit| in_scope(permit, None)),
+                "store definitions",
+            ),
             Duty::Administer => (is_admin, identity.token.is_none(), "manage users"),
             Duty::SeeAccount(login) => {
                 (is_admin || login == user.login, in_scope(Permit::Manage, None), "manage that account")

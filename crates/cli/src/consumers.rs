@@ -63,7 +63,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Which {
-    /// Its kind, such as group
+    /// Its kind: group or projection
     kind: String,
     /// Its name, which for a group is STREAM::GROUP
     name: String,
@@ -83,7 +83,9 @@ pub fn run(Args { action, client, output }: Args) -> Result<()> {
         Action::Replay(which) => order(which, "replay"),
         Action::Reset { which, consent } => {
             get(&path(which))?;
-            consent.ask(&format!("{} {} will handle all of its events again", which.kind, which.name))?;
+            let loss = if which.kind == "group" { "" } else { " lose its state and its output, and" };
+            consent
+                .ask(&format!("{} {} will{loss} handle all of its events again", which.kind, which.name))?;
             order(which, "reset")
         }
         Action::Parked { which, limit } => output.print_list(

@@ -1,6 +1,7 @@
 //! The `annals` command: the server, and a client of its HTTP API.
 
 mod append;
+mod apply;
 mod client;
 mod consumers;
 mod export;
@@ -8,13 +9,16 @@ mod group;
 mod import;
 mod log_level;
 mod output;
+mod projection;
 mod prompt;
 mod read;
+mod remove;
+mod scripts;
 mod serve;
 mod token;
 mod user;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -36,6 +40,14 @@ enum Command {
     Export(export::Args),
     /// Append the rows of a CSV, TSV, JSON, JSON Lines or xlsx file as events
     Import(import::Args),
+    /// Store and start the definitions in files or folders, all or nothing
+    Apply(apply::Args),
+    /// Stop a definition and remove it
+    Remove(remove::Args),
+    /// Print the declarations that let an editor check definitions, as a .d.ts file
+    Types,
+    /// Run a one-off query, or show what a projection has found
+    Projection(projection::Args),
     /// Show and control whatever follows the log
     Consumers(consumers::Args),
     /// Make and change consumer groups (persistent subscriptions)
@@ -55,6 +67,10 @@ fn main() -> ExitCode {
         Command::Read(args) => read::run(args),
         Command::Export(args) => export::run(args),
         Command::Import(args) => import::run(args),
+        Command::Apply(args) => apply::run(args),
+        Command::Remove(args) => remove::run(args),
+        Command::Types => io::stdout().write_all(annals_projections::TYPES.as_bytes()).map_err(Into::into),
+        Command::Projection(args) => projection::run(args),
         Command::Consumers(args) => consumers::run(args),
         Command::Group(args) => group::run(args),
         Command::User(args) => user::run(args),

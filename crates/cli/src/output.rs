@@ -50,6 +50,22 @@ impl Args {
         self.print_list(columns, &format!("[{json}]"))
     }
 
+    /// Prints any JSON value. As JSON it stays on one line, and on a terminal it is indented.
+    pub fn print_value(&self, json: &str) -> Result<()> {
+        let text = match self.format() {
+            Format::Csv => return self.print_one(&["result"], &format!(r#"{{"result":{json}}}"#)),
+            Format::Json => json.to_owned(),
+            Format::Table => {
+                let mut text = Vec::new();
+                let (mut from, mut to) =
+                    (serde_json::Deserializer::from_str(json), serde_json::Serializer::pretty(&mut text));
+                serde_transcode::transcode(&mut from, &mut to)?;
+                printable(str::from_utf8(&text)?, &['\n'])
+            }
+        };
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+
     /// Prints a JSON list of such objects.
     pub fn print_list(&self, columns: &'static [&'static str], json: &str) -> Result<()> {
         let mut printer = Printer::new(self.format(), columns, io::stdout().lock())?;
@@ -179,4 +195,11 @@ pub fn progress(doing: &'static str, total: u64) -> ProgressBar {
     let style =
         ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}%  {eta} left").expect("it is valid");
     ProgressBar::new(total).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
+}
+
+/// The same, for work of unknown length.
+pub fn spinner(doing: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(doing).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(100));
+    spinner
 }

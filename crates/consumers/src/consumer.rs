@@ -34,6 +34,8 @@ pub enum State {
     Paused,
     /// It has stopped at an error, and tries again when it is resumed.
     Faulted,
+    /// It was to go up to a position, and has.
+    Completed,
 }
 
 /// A consumer at one moment.
@@ -53,6 +55,9 @@ pub struct Status {
     pub parked: u64,
     /// What has stopped it, or is being retried.
     pub error: Option<String>,
+    /// How many events a handler has finished since it was started.
+    #[serde(skip)]
+    pub handled: u64,
 }
 
 /// What an operator can ask of a consumer.
@@ -67,7 +72,7 @@ pub enum Control {
         /// Only those before this revision of the parked stream.
         stop_at: Option<u64>,
     },
-    /// Forget all progress and parked events, and start over.
+    /// Make a group forget all progress and parked events, and start over.
     Reset,
 }
 
@@ -81,8 +86,8 @@ pub enum ControlError {
     Stopped,
     #[error("an ordered group replays all of its parked events or none; leave out where to stop")]
     PartialReplay,
-    #[error("{0}")]
-    Handler(String),
+    #[error("a handler is reset by starting it with a new run")]
+    ResetInPlace,
     #[error(transparent)]
     Append(#[from] AppendError),
     #[error(transparent)]
@@ -114,6 +119,7 @@ pub(crate) struct Progress {
     pub unfinished: u64,
     pub parked: u64,
     pub error: Option<Arc<str>>,
+    pub handled: u64,
 }
 
 pub(crate) enum Order {
@@ -167,8 +173,12 @@ impl Consumer {
         // In this order, so that with no lag there is nothing to do up to `head`.
         let head = store.head();
         let end = source.end(store)?;
-        let Progress { state, position, next, unfinished, parked, error } = progress.borrow().clone();
-        let lag = end.saturating_sub(next.max(source.first())) + unfinished;
+        let Progress { state, position, next, unfinished, parked, error, handled } =
+            progress.borrow().clone();
+        let lag = match state {
+            State::Completed => 0,
+            _ => end.saturating_sub(next.max(source.first())) + unfinished,
+        };
         let position = if lag == 0 { position.max(head) } else { position }.0;
         Ok(Status {
             kind,
@@ -178,6 +188,7 @@ impl Consumer {
             lag,
             parked,
             error: error.map(|e| e.to_string()),
+            handled,
         })
     }
 

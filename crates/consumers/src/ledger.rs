@@ -13,7 +13,8 @@ use annals_store::{
 use serde::{Deserialize, Serialize};
 
 pub(crate) const GROUP_PREFIX: &str = "$persistentsubscription-";
-pub(crate) const CONSUMER_PREFIX: &str = "$consumer-";
+/// The streams of handlers' records start with this.
+pub const CONSUMER_PREFIX: &str = "$consumer-";
 const REASON_CHARS: usize = 2000;
 
 /// Whether only the runtime may write this stream.
@@ -96,7 +97,7 @@ impl Ledger {
     pub fn open(store: &Store, base: &str) -> Result<Self, ReadError> {
         let (checkpoints, parked) = (format!("{base}-checkpoint"), format!("{base}-parked"));
         let newest = ReadOptions { direction: Direction::Backwards, limit: Some(1), ..Default::default() };
-        let checkpoint = read(store, &checkpoints, newest, Event::data)?.pop();
+        let checkpoint = store.read_records(&checkpoints, newest, Event::data)?.next().transpose()?;
         let len = store.stream_length(&parked)?;
         let first = store.metadata(&parked)?.and_then(|metadata| metadata.truncate_before);
         Ok(Self {
@@ -109,10 +110,16 @@ impl Ledger {
         })
     }
 
+    /// Whether the stored checkpoint says so, if there is one.
+    pub fn is_paused(&self) -> Option<bool> {
+        self.checkpoint.map(|checkpoint| checkpoint.paused)
+    }
+
     /// The parked events with these revisions, which must be among those `waiting`.
     pub fn read_parked(&self, revisions: Range<u64>) -> Result<Vec<Parked>, ReadError> {
         let (after, before) = (revisions.start.checked_sub(1).map(Revision), Some(Revision(revisions.end)));
-        read(&self.store, &self.parked, ReadOptions { after, before, ..Default::default() }, Event::metadata)
+        let options = ReadOptions { after, before, ..Default::default() };
+        self.store.read_records(&self.parked, options, Event::metadata)?.collect()
     }
 
     /// Adds the checkpoint and `parks` to `append`, and stores it all or nothing.
@@ -160,15 +167,6 @@ impl Ledger {
 
 fn describe(append: &mut Append, stream: &str, keys: &str) -> Result<(), Invalid> {
     append.push(&format!("$${stream}"), &NewEvent::new("$metadata").json(format!("{{{keys}}}")).unlisted())
-}
-
-fn read<T: for<'a> Deserialize<'a>>(
-    store: &Store,
-    stream: &str,
-    options: ReadOptions<Revision>,
-    part: fn(&Event) -> &[u8],
-) -> Result<Vec<T>, ReadError> {
-    store.read_records(stream, options, part)?.collect()
 }
 
 pub(crate) fn json(value: &impl Serialize) -> String {

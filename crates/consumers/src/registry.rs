@@ -23,18 +23,25 @@ impl Consumers {
         Self { store, runtime, running: Arc::default() }
     }
 
-    /// Runs `handler` from its checkpoint, in place of any consumer of that kind and name. A kind has no hyphen.
-    pub async fn start(
+    /// Runs `handler` from its checkpoint. Any consumer of that kind and name must have been stopped or halted.
+    /// A kind has no hyphen.
+    pub fn start(
         &self,
         kind: &'static str,
         name: &str,
         plan: Plan,
         handler: impl Handler,
     ) -> Result<Consumer, ReadError> {
-        self.stop(kind, name).await;
         let consumer = handler::start(self, kind, name, plan, Box::new(handler))?;
         self.insert(consumer.clone());
         Ok(consumer)
+    }
+
+    /// Stops one that is about to be replaced, and is listed until then.
+    pub async fn halt(&self, kind: &str, name: &str) {
+        if let Some(consumer) = self.get(kind, name) {
+            consumer.stop(true).await;
+        }
     }
 
     /// Stops one. Its checkpoint and parked events stay.
@@ -42,6 +49,11 @@ impl Consumers {
         if let Some(consumer) = self.remove(kind, name) {
             consumer.stop(true).await;
         }
+    }
+
+    /// The store that they follow.
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
     /// Stops all, saving their progress.

@@ -9,8 +9,8 @@ use crate::{Filter, Pattern, PatternError};
 pub enum Source {
     /// One stream, which may be a built-in one and need not exist yet.
     Stream(String),
-    /// What a selector picks from the log.
-    Log(Selector),
+    /// What any of these selectors picks from the log.
+    Log(Vec<Selector>),
     /// What a pattern picks from the log.
     Matching(Pattern),
 }
@@ -68,7 +68,7 @@ impl Source {
                 let last = next.min(self.end(store)?).checked_sub(1).map(Revision);
                 (store.follow_stream(stream, last.map_or(Start::Beginning, Start::After))?, None)
             }
-            Self::Log(selector) => (store.follow(selector.clone(), after)?, None),
+            Self::Log(selectors) => (store.follow_any(selectors.clone(), after)?, None),
             Self::Matching(pattern) => {
                 let (selector, filter) = pattern.compile()?;
                 (store.follow(selector, after)?, filter)
@@ -102,6 +102,11 @@ impl Source {
 }
 
 impl Feed {
+    /// Whether its last page reached the head. If not, the next one needs no waiting.
+    pub fn is_live(&self) -> bool {
+        self.follower.is_live()
+    }
+
     /// Waits for news. Dropping the future loses nothing, but after an error the feed must be opened anew.
     pub async fn next(&mut self) -> Result<Page, FeedError> {
         if !self.follower.is_live() {

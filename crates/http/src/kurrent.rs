@@ -7,7 +7,7 @@ use annals_store::{
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, HeaderName, StatusCode, header};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sonic_rs::LazyValue;
@@ -98,7 +98,7 @@ async fn write(
     headers: &HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let path = format!("/streams/{}", utf8_percent_encode(&stream, ESCAPED));
+    let path = format!("/streams/{}", escaped(&stream));
     let expected = own_header(headers, "expectedversion")?.map_or(Ok(Expected::Any), parse_expected)?;
     let content_type =
         headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
@@ -211,7 +211,7 @@ pub async fn read(
     } else {
         json::response(&Entry {
             title: format!("{}@{}", event.revision(), event.stream()),
-            id: format!("/streams/{}/{}", utf8_percent_encode(event.stream(), ESCAPED), event.revision()),
+            id: format!("/streams/{}/{}", escaped(event.stream()), event.revision()),
             updated: event.recorded(),
             summary: event.event_type(),
             content: content(event),
@@ -239,6 +239,11 @@ fn content(event: &Event) -> Content<'_> {
         data: value(event.data(), event.has_json_data()),
         metadata: value(&metadata, event.has_json_metadata() || metadata != event.metadata()),
     }
+}
+
+/// A name as one part of a path.
+pub fn escaped(name: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(name, ESCAPED)
 }
 
 fn own_header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Problem> {

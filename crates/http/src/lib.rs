@@ -4,12 +4,14 @@ mod append;
 mod arrow;
 mod body;
 mod consumers;
+mod definitions;
 mod groups;
 mod import;
 mod json;
 mod kurrent;
 mod operations;
 mod problem;
+mod projections;
 mod query;
 mod read;
 mod receive;
@@ -126,6 +128,18 @@ fn router(node: Node) -> Router {
         .routes(routes!(groups::pull))
         .routes(routes!(groups::ack))
         .routes(routes!(groups::nack))
+        .routes(routes!(definitions::list, definitions::apply))
+        .routes(routes!(definitions::remove))
+        .routes(routes!(definitions::run))
+        .routes(routes!(definitions::results))
+        .routes(routes!(projections::list, projections::create))
+        .routes(routes!(projections::show, projections::delete))
+        .routes(routes!(projections::statistics))
+        .routes(routes!(projections::state))
+        .routes(routes!(projections::result))
+        .routes(routes!(projections::text, projections::update))
+        .routes(routes!(projections::config, projections::configure))
+        .routes(routes!(projections::command))
         .routes(routes!(users::list))
         .routes(routes!(users::show, users::create, users::update, users::delete))
         .routes(routes!(users::change_password))

@@ -68,7 +68,7 @@ pub async fn info(As(session): As) -> Response {
         "dbVersion": PROTOCOL_VERSION,
         "esVersion": PROTOCOL_VERSION,
         "state": "leader",
-        "features": {"projections": false, "userManagement": session.has_logins(), "atomPub": false},
+        "features": {"projections": true, "userManagement": session.has_logins(), "atomPub": false},
         "authentication": {"type": if session.has_logins() { "internal" } else { "insecure" }, "properties": {}},
     }))
 }

@@ -2,7 +2,7 @@
 
 use annals_access::{AccountError, Denied};
 use annals_consumers::GroupError;
-use annals_node::Error;
+use annals_node::{DefinitionError, Error};
 use annals_store::{AppendError, Conflict, Expected, Invalid, ReadError, StreamState};
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
@@ -32,6 +32,12 @@ struct Facts {
     /// The position of an event that matched `fail_if`.
     #[serde(skip_serializing_if = "Option::is_none")]
     position: Option<u64>,
+    /// The first file at fault.
+    #[serde(flatten)]
+    fault: Option<FileFault>,
+    /// All of them, if there were several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    faults: Vec<FileFault>,
     /// The seconds after which to try again, which go in a header.
     #[serde(skip)]
     retry_after: Option<u64>,
@@ -44,6 +50,13 @@ struct StreamConflict {
     expected: Value,
     /// The last revision, or "none", "deleted" or "tombstoned".
     actual: Value,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+struct FileFault {
+    file: String,
+    line: Option<u32>,
+    cause: String,
 }
 
 impl Problem {
@@ -146,57 +159,55 @@ impl From<AppendError> for Problem {
 
 impl From<ReadError> for Problem {
     fn from(error: ReadError) -> Self {
-        let status = match &error {
-            ReadError::Invalid(error) => return error.clone().into(),
-            ReadError::NotFound { .. } => StatusCode::NOT_FOUND,
-            ReadError::Tombstoned { .. } => StatusCode::GONE,
-            ReadError::BeyondHead(_) | ReadError::BeyondStream { .. } => StatusCode::BAD_REQUEST,
-            ReadError::Refused(cause) if let Some(denied) = cause.downcast_ref::<Denied>() => {
-                return denied.clone().into();
-            }
-            ReadError::Storage(_) | ReadError::UnknownRecord { .. } | ReadError::Refused(_) => {
-                tracing::error!("a read failed: {error}");
-                StatusCode::INTERNAL_SERVER_ERROR
-            }
-            ReadError::Closed => return Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping"),
-        };
-        Self::new(status, error.to_string())
+        Error::from(error).into()
     }
 }
 
 impl From<Denied> for Problem {
     fn from(error: Denied) -> Self {
-        let mut facts = Facts::default();
-        let status = match &error {
-            Denied::NoLogin | Denied::BadLogin | Denied::Revoked => StatusCode::UNAUTHORIZED,
-            Denied::Forbidden { .. } | Denied::OutOfScope { .. } | Denied::Internal { .. } => {
-                StatusCode::FORBIDDEN
-            }
-            Denied::Throttled(wait) => {
-                facts.retry_after = Some(wait.as_secs() + 1);
-                StatusCode::TOO_MANY_REQUESTS
-            }
-            Denied::Storage(error) => return ReadError::from(error.clone()).into(),
-        };
-        Self { facts: Box::new(facts), ..Self::new(status, error.to_string()) }
+        Error::from(error).into()
     }
 }
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
+        let (detail, mut facts) = (error.to_string(), Facts::default());
         let status = match error {
-            Error::Denied(error) => return error.into(),
             Error::Append(error) => return error.into(),
-            Error::Read(error) => return error.into(),
-            Error::Group(GroupError::Missing(_))
+            Error::Read(ReadError::Invalid(error)) => return error.into(),
+            Error::Read(ReadError::Closed) => {
+                return Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
+            }
+            Error::Read(ReadError::Tombstoned { .. }) => StatusCode::GONE,
+            Error::Read(ReadError::Storage(_) | ReadError::UnknownRecord { .. } | ReadError::Refused(_)) => {
+                tracing::error!("a read failed: {detail}");
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+            Error::Denied(Denied::NoLogin | Denied::BadLogin | Denied::Revoked) => StatusCode::UNAUTHORIZED,
+            Error::Denied(Denied::Throttled(wait)) => {
+                facts.retry_after = Some(wait.as_secs() + 1);
+                StatusCode::TOO_MANY_REQUESTS
+            }
+            Error::Denied(_) => StatusCode::FORBIDDEN,
+            Error::Definition(DefinitionError::Refused(errors)) => {
+                let faults =
+                    errors.into_iter().map(|it| FileFault { file: it.file, line: it.line, cause: it.cause });
+                let faults: Vec<_> = faults.collect();
+                facts.fault = faults.first().cloned();
+                facts.faults = Some(faults).filter(|faults| faults.len() > 1).unwrap_or_default();
+                StatusCode::UNPROCESSABLE_ENTITY
+            }
+            Error::Read(ReadError::NotFound { .. })
+            | Error::Group(GroupError::Missing(_))
             | Error::Account(AccountError::NoUser { .. } | AccountError::NoToken { .. })
             | Error::NoConsumer { .. } => StatusCode::NOT_FOUND,
-            Error::Group(GroupError::Invalid { .. }) | Error::Pattern(_) | Error::Invalid(_) => {
-                StatusCode::BAD_REQUEST
-            }
+            Error::Read(ReadError::BeyondHead(_) | ReadError::BeyondStream { .. })
+            | Error::Group(GroupError::Invalid { .. })
+            | Error::Pattern(_)
+            | Error::Invalid(_) => StatusCode::BAD_REQUEST,
             Error::Group(GroupError::Dropped(_)) | Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Error::Group(_) | Error::Account(_) => StatusCode::CONFLICT,
+            Error::Group(_) | Error::Account(_) | Error::Definition(_) => StatusCode::CONFLICT,
         };
-        Self::new(status, error.to_string())
+        Self { facts: Box::new(facts), ..Self::new(status, detail) }
     }
 }

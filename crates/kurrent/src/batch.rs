@@ -212,7 +212,11 @@ fn explained(failure: Failure, cause: &dyn std::fmt::Display) -> Failure {
 
 /// The error is for a failure of the server, which ends the call.
 fn refusal(error: AppendError) -> Result<Failure, Status> {
-    let AppendError::Conflict(conflicts) = error else { return Err(errors::failed(error)) };
+    let conflicts = match error {
+        AppendError::Conflict(conflicts) => conflicts,
+        AppendError::Invalid(error) => return Ok(invalid(error)),
+        error => return Err(errors::failed(error)),
+    };
     let conflict = &conflicts[0];
     if errors::is_deletion(conflict) {
         return Ok(failure(

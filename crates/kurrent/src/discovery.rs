@@ -53,6 +53,7 @@ impl ServerFeatures for Discovery {
                     ("Streams", "Read") => &["position", "events"],
                     ("Streams", "BatchAppend") => &["deadline_duration"],
                     ("PersistentSubscriptions", name) if name != "RestartSubsystem" => &["stream", "all"],
+                    ("Projections", "Create") => &["track_emitted_streams"],
                     _ => &[],
                 };
                 methods.push(Method {

@@ -3,7 +3,7 @@
 
 use annals_access::{AccountError, Denied};
 use annals_consumers::{GroupError, PatternError};
-use annals_node::Error;
+use annals_node::{DefinitionError, Error};
 use annals_store::{AppendError, Conflict, Expected, Invalid, ReadError, StreamState, limits};
 use http::{HeaderMap, HeaderValue};
 use prost::Name;
@@ -85,6 +85,14 @@ pub fn failed(error: impl Into<Error>) -> Status {
             exception(Code::FailedPrecondition, "user-conflict", message, &[("login-name", &login)])
         }
         Error::Account(_) => Status::failed_precondition(message),
+        Error::Definition(DefinitionError::Refused(_)) => Status::failed_precondition(message),
+        Error::Definition(error) => {
+            let answer =
+                if matches!(error, DefinitionError::Exists { .. }) { "Conflict" } else { "OperationFailed" };
+            Status::unknown(format!(
+                "Envelope callback expected Updated, received {answer} instead: {message}"
+            ))
+        }
         Error::NoConsumer { .. } => Status::not_found(message),
         Error::Pattern(_) | Error::Invalid(_) => Status::invalid_argument(message),
         Error::Unavailable(_) => Status::unavailable(message),

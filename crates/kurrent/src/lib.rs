@@ -8,6 +8,7 @@ mod errors;
 mod filter;
 mod groups;
 mod operations;
+mod projections;
 pub mod proto;
 mod read;
 pub mod recorded;
@@ -32,6 +33,7 @@ use proto::gossip::gossip_server::{self as gossip, GossipServer};
 use proto::groups::persistent_subscriptions_server::{self as persistent, PersistentSubscriptionsServer};
 use proto::monitoring::monitoring_server::{self, MonitoringServer};
 use proto::operations::operations_server::{self, OperationsServer};
+use proto::projections::projections_server::{self, ProjectionsServer};
 use proto::streams::streams_server::{self, StreamsServer};
 use proto::users::users_server::{self, UsersServer};
 use proto::v2::streams_service_server::{self as v2_server, StreamsServiceServer};
@@ -103,6 +105,9 @@ impl Grpc {
             streams_server::SERVICE_NAME => self.streams.clone().call(request),
             v2_server::SERVICE_NAME => self.v2.clone().call(request),
             persistent::SERVICE_NAME => PersistentSubscriptionsServer::new(groups::Groups).call(request),
+            projections_server::SERVICE_NAME => {
+                ProjectionsServer::new(projections::Projections).call(request)
+            }
             users_server::SERVICE_NAME => UsersServer::new(users::Users).call(request),
             operations_server::SERVICE_NAME => OperationsServer::new(operations::Operations).call(request),
             monitoring_server::SERVICE_NAME => MonitoringServer::new(operations::Operations).call(request),

@@ -6,8 +6,8 @@ mod generated {
 }
 
 pub use generated::event_store::client::{
-    self, gossip, monitoring, operations, persistent_subscriptions as groups, server_features as features,
-    streams, users,
+    self, gossip, monitoring, operations, persistent_subscriptions as groups, projections,
+    server_features as features, streams, users,
 };
 pub use generated::kurrentdb::protocol::v2::streams as v2;
 

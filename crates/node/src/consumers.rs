@@ -35,8 +35,15 @@ impl Session {
 
     /// Pauses, resumes, replays or resets a consumer.
     pub async fn control(&self, kind: &str, name: &str, control: Control) -> Result<Status, Error> {
-        let consumer =
-            self.consumer(kind, name, |stream| self.caller().check(Duty::Operate(Some(stream))))?;
+        // A projection can write any stream, so a right to manage some of them does not cover it.
+        let is_projection = kind == annals_projections::KIND;
+        let operates =
+            |stream: &str| self.caller().check(Duty::Operate(Some(stream).filter(|_| !is_projection)));
+        let consumer = self.consumer(kind, name, operates)?;
+        if is_projection && control == Control::Reset {
+            self.reset_projection(name).await?;
+            return Ok(self.consumer(kind, name, operates)?.status()?);
+        }
         consumer.control(control).await?;
         tracing::info!(by = self.caller().login(), kind, name, ?control, "a consumer was given an order");
         Ok(consumer.status()?)
@@ -135,7 +142,7 @@ impl Session {
         self.rights()?.check(Right::Read, stream)
     }
 
-    fn check_sees(&self, stream: &str) -> Result<(), Denied> {
+    pub(crate) fn check_sees(&self, stream: &str) -> Result<(), Denied> {
         let by_duty = |duty| self.caller().check(duty);
         by_duty(Duty::Monitor)
             .or_else(|_| by_duty(Duty::Operate(Some(stream))))

@@ -2,7 +2,11 @@
 
 use annals_access::{AccountError, Denied};
 use annals_consumers::{ControlError, GroupError, PatternError, WaitError};
+use annals_projections::QueryError;
+use annals_script::ScriptError;
 use annals_store::{AppendError, Invalid, ReadError, StorageError};
+
+use crate::DefinitionError;
 
 /// Why an operation failed.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +24,8 @@ pub enum Error {
     Group(GroupError),
     #[error(transparent)]
     Account(AccountError),
+    #[error(transparent)]
+    Definition(#[from] DefinitionError),
     #[error("there is no {kind} named {name}; `annals consumers` lists those that there are")]
     NoConsumer { kind: String, name: String },
     /// The request is wrong in itself.
@@ -88,8 +94,8 @@ impl From<ControlError> for Error {
         match error {
             ControlError::Append(error) => error.into(),
             ControlError::Read(error) => error.into(),
-            ControlError::PartialReplay => Self::Invalid(error.to_string()),
-            ControlError::Stopped | ControlError::Handler(_) => Self::Unavailable(error.to_string()),
+            ControlError::PartialReplay | ControlError::ResetInPlace => Self::Invalid(error.to_string()),
+            ControlError::Stopped => Self::Unavailable(error.to_string()),
         }
     }
 }
@@ -99,6 +105,18 @@ impl From<WaitError> for Error {
         match error {
             WaitError::Read(error) => error.into(),
             WaitError::Faulted(_) | WaitError::Stopped => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<QueryError> for Error {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::Read(error) => error.into(),
+            QueryError::Script { event, error } => {
+                let cause = event.map_or(error.cause.clone(), |event| format!("{} ({event})", error.cause));
+                DefinitionError::Refused(vec![ScriptError { cause, ..error }]).into()
+            }
         }
     }
 }

@@ -91,7 +91,9 @@ impl Session {
             match pending.await {
                 Ok(appended) if appended.replayed => imported.add_known(&appended.streams[0]),
                 Ok(_) => imported.appended += 1,
-                Err(error @ AppendError::Conflict(_)) => imported.refused.push((place, error.to_string())),
+                Err(error @ (AppendError::Conflict(_) | AppendError::Invalid(_))) => {
+                    imported.refused.push((place, error.to_string()))
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -4,7 +4,9 @@
 //! Every operation is a method of [`Session`], which checks its caller's rights first. The only way to a session
 //! is through a [`Door`].
 
+mod apply;
 mod consumers;
+mod definitions;
 mod door;
 mod error;
 mod import;
@@ -13,17 +15,23 @@ mod membership;
 mod metrics;
 mod node;
 mod operations;
+mod projections;
+mod results;
 mod session;
 mod settings;
 mod subscription;
 mod users;
 
+pub use apply::{Change, Stored};
+pub use definitions::{DefinitionError, Output};
 pub use door::Door;
 pub use error::Error;
 pub use import::{ImportEvent, Imported};
 pub use membership::{Answers, Membership};
 pub use metrics::Metric;
 pub use node::{Node, PROTOCOL_VERSION, StartError};
+pub use projections::{NewProjection, ProjectionChange};
+pub use results::{ProjectionInfo, Viewed};
 pub use session::Session;
 pub use settings::{LogLevel, Settings, SettingsError};
 pub use subscription::{Subscription, Update};

@@ -11,12 +11,15 @@ use annals_store::{
     Uuid,
 };
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
-use crate::{LogLevel, Settings};
+use crate::definitions::Definitions;
+use crate::{Error, LogLevel, Settings};
 
 /// The KurrentDB release whose behaviour is matched. Clients switch features on by it.
 pub const PROTOCOL_VERSION: &str = "26.1.0";
+/// One-off queries that run at once. Others wait their turn.
+const QUERIES: usize = 2;
 
 /// A running server. It tells only what anyone may know; all else takes a [`Session`](crate::Session). Clones share it.
 #[derive(Clone)]
@@ -28,6 +31,9 @@ pub(crate) struct Parts {
     pub rules: Rules,
     pub consumers: Consumers,
     pub groups: Groups,
+    pub definitions: Definitions,
+    pub queries: Arc<Semaphore>,
+    pub runtime: Handle,
     pub has_logins: bool,
     pub started: Instant,
     pub log_level: watch::Sender<LogLevel>,
@@ -44,17 +50,23 @@ pub enum StartError {
     FirstEvent(#[from] AppendError),
     #[error("the users or groups cannot be loaded: {0}")]
     Records(ReadError),
+    #[error("the definitions cannot be started: {0}")]
+    Definitions(Error),
 }
 
 impl Node {
     /// Opens or makes the store, and starts its consumers on `runtime`. This blocks while the store recovers.
     pub fn start(settings: &Settings, runtime: Handle) -> Result<Self, StartError> {
         let store = open_store(settings)?;
-        let consumers = Consumers::new(store.clone(), runtime);
+        let consumers = Consumers::new(store.clone(), runtime.clone());
         Ok(Self(Arc::new(Parts {
             accounts: Accounts::open(store.clone()).map_err(StartError::Records)?,
             rules: Rules::new(store.clone()),
             groups: Groups::open(consumers.clone()).map_err(StartError::Records)?,
+            definitions: Definitions::open(consumers.clone(), runtime.clone())
+                .map_err(StartError::Definitions)?,
+            queries: Arc::new(Semaphore::new(QUERIES)),
+            runtime,
             consumers,
             store,
             has_logins: settings.has_tls(),

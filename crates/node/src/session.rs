@@ -61,6 +61,18 @@ impl Session {
         &self.parts().store
     }
 
+    /// Does `work` away from the threads that serve requests.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.parts()
+            .runtime
+            .spawn_blocking(work)
+            .await
+            .unwrap_or_else(|error| Err(Error::Unavailable(error.to_string())))
+    }
+
     pub(crate) fn rights(&self) -> Result<Verdicts<'_>, Denied> {
         self.parts().rules.of(self.caller())
     }

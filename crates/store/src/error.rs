@@ -38,7 +38,11 @@ pub enum Invalid {
     #[error("stream metadata is malformed: {cause}")]
     BadStreamMetadata { cause: String },
     #[error("stream {stream} belongs to {owner} and cannot be written or deleted; use an ordinary stream")]
-    ReadOnly { stream: String, owner: &'static str },
+    ReadOnly { stream: String, owner: String },
+    #[error(
+        "stream {stream} has another writer's events, so {by} cannot have it; write to a new stream, or delete that one"
+    )]
+    Taken { stream: String, by: String },
     #[error("{stream} is a metadata stream and cannot be deleted; write empty metadata instead")]
     MetadataUndeletable { stream: String },
     #[error("stream {stream} is given two different expectations; keep one")]

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use crate::frame::{Frame, Text, flag};
-use crate::{Position, Revision, envelope};
+use crate::{Position, Revision, StreamMetadata, envelope, names};
 
 /// A stored event.
 ///
@@ -148,10 +148,30 @@ impl Event {
         self.frame().link()
     }
 
+    /// Whether the [`Owner`](crate::Owner) of its stream wrote it, or it marks the removal of an owner's events.
+    #[inline]
+    pub fn is_owned(&self) -> bool {
+        self.frame().has(flag::OWNED)
+    }
+
+    /// The stream that it deletes, if it is a tombstone or the metadata of a soft delete.
+    pub fn deleted_stream(&self) -> Option<&str> {
+        if self.revision() == Revision::DELETED {
+            return Some(self.stream());
+        }
+        names::described_by(self.stream())
+            .filter(|_| StreamMetadata::decode(self.data()).is_ok_and(|metadata| metadata.is_soft_delete()))
+    }
+
     /// The event that this link points to, if links were resolved and that event can still be read.
     #[inline]
     pub fn target(&self) -> Option<&Event> {
         self.target.as_deref()
+    }
+
+    /// Where it is, in words.
+    pub fn place(&self) -> String {
+        format!("event {} of {}, at position {}", self.revision(), self.stream(), self.position())
     }
 
     /// Forgets its target.

@@ -37,6 +37,8 @@ pub(crate) mod flag {
     pub const LAST_IN_APPEND: u8 = 1 << 5;
     /// Found only by reading its stream.
     pub const UNLISTED: u8 = 1 << 6;
+    /// Written by or for the owner of its stream.
+    pub const OWNED: u8 = 1 << 7;
 }
 
 /// The text fields, in stored order.

@@ -97,11 +97,12 @@ impl StreamMetadata {
         object.to_string()
     }
 
-    /// The same JSON with `$tb` replaced.
-    pub(crate) fn json_truncated_before(&self, revision: Revision) -> String {
+    /// The JSON of `metadata` with `$tb` replaced.
+    pub(crate) fn json_truncated_before(metadata: Option<&Self>, revision: Revision) -> String {
         let revision = RawValue::from_string(revision.to_string()).expect("a number is JSON");
         let mut object: BTreeMap<String, &RawValue> =
-            serde_json::from_str(&self.json).expect("it was parsed as an object before");
+            serde_json::from_str(metadata.map_or("{}", |metadata| &metadata.json))
+                .expect("it was parsed as an object before");
         object.insert("$tb".to_owned(), &revision);
         serde_json::to_string(&object).expect("a string-keyed map always serializes")
     }

@@ -1,6 +1,6 @@
 //! What a stream's name says about it.
 
-use crate::{Invalid, limits};
+use crate::{Invalid, Owner, limits};
 
 /// The type of a link, whose data is `<revision>@<stream>`.
 pub(crate) const LINK: &str = "$>";
@@ -89,8 +89,10 @@ pub(crate) fn check_writable(stream: &str) -> Result<(), Invalid> {
     check_stream(stream)?;
     let owner = match BuiltIn::parse(stream) {
         Some(built_in) => built_in.owner(),
-        None if stream == "$all" => "the store",
+        None if stream == "$all" || Owner::of_claims(described_by(stream).unwrap_or(stream)).is_some() => {
+            "the store"
+        }
         None => return Ok(()),
     };
-    Err(Invalid::ReadOnly { stream: stream.to_owned(), owner })
+    Err(Invalid::ReadOnly { stream: stream.to_owned(), owner: owner.to_owned() })
 }

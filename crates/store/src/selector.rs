@@ -65,7 +65,8 @@ impl Selector {
         self.streams.len() + self.categories.len() + self.types.len() + self.tags.len()
     }
 
-    pub(crate) fn check(&self) -> Result<(), Invalid> {
+    /// Whether a read would take it.
+    pub fn check(&self) -> Result<(), Invalid> {
         if self.names() > limits::SELECTOR_NAMES {
             return Err(Invalid::TooMany { what: "names in the selector", limit: limits::SELECTOR_NAMES });
         }
@@ -79,7 +80,7 @@ impl Selector {
     }
 
     /// Whether the names match. `system` and `hidden` are the reader's to apply.
-    pub(crate) fn matches(&self, event: &Event) -> bool {
+    pub fn matches(&self, event: &Event) -> bool {
         let any = |names: &[String], name: &str| names.iter().any(|other| other == name);
         let source = (self.streams.is_empty() && self.categories.is_empty())
             || any(&self.streams, event.stream())

@@ -18,16 +18,16 @@ use crate::signals::Signals;
 use crate::task::Task;
 use crate::write::{Queue, Writer};
 use crate::{
-    Acl, Append, AppendError, Appended, Event, Follower, OpenError, Options, Pending, Position, ReadError,
-    ReadOptions, Reader, Revision, Selector, Start, Statistics, StorageError, StreamMetadata, StreamSelector,
-    StreamWritten, TornTail, names,
+    Acl, Append, AppendError, Appended, Event, Follower, OpenError, Options, Owner, Pending, Position,
+    ReadError, ReadOptions, Reader, Revision, Selector, Start, Statistics, StorageError, StreamMetadata,
+    StreamSelector, StreamWritten, TornTail, names, owner,
 };
 
 /// An open event store. Clones share it, and it closes when the last one is dropped.
 #[derive(Clone)]
-pub struct Store(Arc<Owner>);
+pub struct Store(Arc<Open>);
 
-struct Owner {
+struct Open {
     id: Uuid,
     shared: Arc<Shared>,
     queue: Arc<Queue>,
@@ -88,7 +88,7 @@ impl Store {
         let shared = Arc::new(Shared { segments, index, signals, clock, closed });
         let (queue, writer) = Queue::start(Writer::recover(shared.clone(), journal, &options)?)?;
         let running = Mutex::new(Some(Running { writer, _lock: lock }));
-        Ok(Self(Arc::new(Owner { id: identity.store, shared, queue, torn_tail, running })))
+        Ok(Self(Arc::new(Open { id: identity.store, shared, queue, torn_tail, running })))
     }
 
     /// The id that the store got when it was made.
@@ -142,7 +142,7 @@ impl Store {
 
     /// Reads the events of the whole log that `selector` picks.
     pub fn read(&self, selector: Selector, options: ReadOptions<Position>) -> Result<Reader, ReadError> {
-        Reader::of_log(&self.0.shared, Arc::new(selector), &options, None)
+        Reader::of_log(&self.0.shared, Arc::new([selector]), &options, None)
     }
 
     /// Reads one stream. A stream that has never had events, or is soft-deleted, is [`ReadError::NotFound`].
@@ -161,11 +161,7 @@ impl Store {
         options: ReadOptions<Revision>,
         part: fn(&Event) -> &[u8],
     ) -> Result<impl Iterator<Item = Result<T, ReadError>> + use<T>, ReadError> {
-        let reader = match self.read_stream(stream, options) {
-            Err(ReadError::NotFound { .. }) => None,
-            reader => Some(reader?),
-        };
-        Ok(reader.into_iter().flatten().map(move |event| {
+        Ok(self.events_of(stream, options)?.map(move |event| {
             let event = event?;
             serde_json::from_slice(part(&event)).map_err(|cause| ReadError::UnknownRecord {
                 stream: event.stream().to_owned(),
@@ -175,9 +171,44 @@ impl Store {
         }))
     }
 
+    /// The streams that `owner` has claimed, oldest claim first.
+    pub fn claimed_by(
+        &self,
+        owner: &Owner,
+    ) -> Result<impl Iterator<Item = Result<String, ReadError>> + use<>, ReadError> {
+        let claim = |event: Event| {
+            (event.event_type() == owner::CLAIMED).then(|| String::from_utf8_lossy(event.data()).into_owned())
+        };
+        Ok(self
+            .events_of(owner.claims(), ReadOptions::default())?
+            .filter_map(move |event| event.map(claim).transpose()))
+    }
+
+    /// Like [`read_stream`](Self::read_stream), but a missing stream has no events.
+    pub fn events_of(
+        &self,
+        stream: &str,
+        options: ReadOptions<Revision>,
+    ) -> Result<impl Iterator<Item = Result<Event, ReadError>> + use<>, ReadError> {
+        let reader = match self.read_stream(stream, options) {
+            Err(ReadError::NotFound { .. }) => None,
+            reader => Some(reader?),
+        };
+        Ok(reader.into_iter().flatten())
+    }
+
     /// Follows the events of the whole log that `selector` picks.
     pub fn follow(&self, selector: Selector, start: Start<Position>) -> Result<Follower, ReadError> {
-        Follower::of_log(&self.0.shared, selector, start)
+        self.follow_any(vec![selector], start)
+    }
+
+    /// Follows the events that any of `selectors` picks, each once.
+    pub fn follow_any(
+        &self,
+        selectors: Vec<Selector>,
+        start: Start<Position>,
+    ) -> Result<Follower, ReadError> {
+        Follower::of_log(&self.0.shared, selectors.into(), start)
     }
 
     /// Follows one stream, which need not exist yet.
@@ -235,7 +266,7 @@ impl Store {
     }
 }
 
-impl Owner {
+impl Open {
     fn close(&self) -> Result<(), StorageError> {
         let mut running = self.running.lock();
         let Some(Running { writer, _lock }) = running.take() else { return Ok(()) };
@@ -247,7 +278,7 @@ impl Owner {
     }
 }
 
-impl Drop for Owner {
+impl Drop for Open {
     fn drop(&mut self) {
         if let Err(error) = self.close() {
             tracing::error!("the store did not close cleanly, and will recover when next opened: {error}");

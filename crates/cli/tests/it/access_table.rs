@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use annals_kurrent::proto::client::{Id, StreamName, id};
-use annals_kurrent::proto::{DESCRIPTORS, groups, monitoring, streams, users, v2};
+use annals_kurrent::proto::{DESCRIPTORS, groups, monitoring, projections, streams, users, v2};
 use prost::Message;
 use serde_json::json;
 
@@ -101,6 +101,27 @@ fn every_http_route_is_guarded() {
         (Guarded, "POST /v1/groups/{stream}/{group}/pull", "/v1/groups/vault/g/pull", ""),
         (Guarded, "POST /v1/groups/{stream}/{group}/ack", "/v1/groups/vault/g/ack", r#"{"ids": []}"#),
         (Guarded, "POST /v1/groups/{stream}/{group}/nack", "/v1/groups/vault/g/nack", r#"{"ids": []}"#),
+        (Guarded, "POST /v1/definitions", "/v1/definitions", r#"{"files": {"p.projection.js": "fromStream('idle')"}}"#),
+        (Guarded, "POST /v1/definitions", "/v1/definitions", r#"{"files": {"p.projection.js": "fromStream('idle')"}, "plan": true}"#),
+        (Guarded, "GET /v1/definitions", "/v1/definitions", ""),
+        (Guarded, "POST /v1/projections/run", "/v1/projections/run", r#"{"script": "fromAll()"}"#),
+        (Guarded, "GET /v1/projections/{name}/results", "/v1/projections/p/results", ""),
+        (Guarded, "DELETE /v1/definitions/{kind}/{name}", "/v1/definitions/projection/p", ""),
+        (Guarded, "POST /projections/{mode}", "/projections/continuous?name=p&enabled=no", "fromAll()"),
+        (Guarded, "POST /projections/{mode}", "/projections/restart", ""),
+        (Guarded, "GET /projections/{mode}", "/projections/any", ""),
+        (Guarded, "GET /projection/{name}", "/projection/p", ""),
+        (Guarded, "GET /projection/{name}/statistics", "/projection/p/statistics", ""),
+        (Guarded, "GET /projection/{name}/state", "/projection/p/state", ""),
+        (Guarded, "GET /projection/{name}/result", "/projection/p/result", ""),
+        (Guarded, "GET /projection/{name}/query", "/projection/p/query", ""),
+        (Guarded, "PUT /projection/{name}/query", "/projection/p/query", "fromAll()"),
+        (Guarded, "GET /projection/{name}/config", "/projection/p/config", ""),
+        (Guarded, "PUT /projection/{name}/config", "/projection/p/config", "{}"),
+        (Guarded, "POST /projection/{name}/command/{command}", "/projection/p/command/reset", ""),
+        (Guarded, "POST /projection/{name}/command/{command}", "/projection/p/command/disable", ""),
+        (Guarded, "POST /v1/consumers/{kind}/{name}/{action}", "/v1/consumers/projection/p/reset", ""),
+        (Guarded, "DELETE /projection/{name}", "/projection/p", ""),
         (Guarded, "GET /v1/users", "/v1/users", ""),
         (Guarded, "PUT /v1/users/{login}", "/v1/users/new", r#"{"password": "new-password"}"#),
         (Guarded, "GET /v1/users/{login}", "/v1/users/new", ""),
@@ -260,6 +281,32 @@ fn group_calls() -> Vec<(Rule, &'static str, Vec<u8>)> {
     ]
 }
 
+fn projection_calls() -> Vec<(Rule, &'static str, Vec<u8>)> {
+    use projections::*;
+
+    let (name, script) = (|| "p".to_owned(), || "fromStream('idle')".to_owned());
+    let mode = Some(create_options::Mode::Continuous(Continuous { name: name(), ..Default::default() }));
+    let create = CreateOptions { mode, script: script() };
+    let update = UpdateOptions { name: name(), script: script(), emitting: None };
+    // Every other request has only its name set.
+    let named = messages!(EnableRequest { options: Some(Named { name: name() }) });
+    let rest = [
+        "Projections/Statistics",
+        "Projections/State",
+        "Projections/Result",
+        "Projections/Enable",
+        "Projections/Reset",
+        "Projections/Disable",
+        "Projections/Delete",
+    ];
+    let first = [
+        (Guarded, "Projections/Create", messages!(CreateRequest { options: Some(create.clone()) })),
+        (Guarded, "Projections/Update", messages!(UpdateRequest { options: Some(update.clone()) })),
+        (Guarded, "Projections/RestartSubsystem", messages!(())),
+    ];
+    first.into_iter().chain(rest.map(|method| (Guarded, method, named.clone()))).collect()
+}
+
 fn user_calls() -> Vec<(Rule, &'static str, Vec<u8>)> {
     use users::*;
 
@@ -311,7 +358,7 @@ fn every_rpc_is_guarded() {
         (Guarded, "Operations/RestartPersistentSubscriptions", messages!(())),
         (Guarded, "Operations/Shutdown", messages!(())),
     ];
-    let table = [stream_calls(), user_calls(), group_calls(), rest].concat();
+    let table = [stream_calls(), user_calls(), group_calls(), projection_calls(), rest].concat();
     let mut served = Vec::new();
     for file in prost_types::FileDescriptorSet::decode(DESCRIPTORS).unwrap().file {
         for service in &file.service {

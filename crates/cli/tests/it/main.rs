@@ -2,6 +2,7 @@
 
 mod access_rules;
 mod access_table;
+mod apply;
 mod commands;
 #[cfg(target_os = "linux")]
 mod crashes;
@@ -15,6 +16,9 @@ mod import;
 mod keep_alive;
 mod logins;
 mod operations;
+#[cfg(target_os = "linux")]
+mod projection_faults;
+mod projections;
 mod rust_client;
 mod server;
 mod serving;

@@ -261,7 +261,9 @@ impl Server {
     }
 
     pub fn write_file(&self, name: &str, contents: impl AsRef<[u8]>) {
-        std::fs::write(self.folder.path().join(name), contents).unwrap();
+        let path = self.folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, contents).unwrap();
     }
 }
 

@@ -126,6 +126,7 @@ impl Inner {
             unfinished: window.unfinished(),
             parked: window.parking.len(),
             error: self.fault.clone().or_else(|| Some(self.unsaved.clone()?.0)).or_else(crowded),
+            handled: 0,
         }
     }
 }
@@ -242,7 +243,7 @@ impl Driver {
 
     /// Writes the checkpoint and all that has been parked. With `paused`, that changes too.
     async fn save(&mut self, paused: Option<bool>) -> Result<(), AppendError> {
-        let paused = paused.unwrap_or(self.ledger.checkpoint.is_some_and(|checkpoint| checkpoint.paused));
+        let paused = paused.unwrap_or(self.ledger.is_paused().unwrap_or_default());
         let (old, mark, finished, parks) = {
             let Inner { window, saved, .. } = &*self.shared.inner.lock();
             (saved.mark, window.mark(), window.finished, window.parking.unsaved().to_vec())
@@ -271,7 +272,7 @@ impl Driver {
     }
 
     async fn obey(&mut self, control: Control) -> Result<(), ControlError> {
-        let was_paused = self.ledger.checkpoint.is_some_and(|checkpoint| checkpoint.paused);
+        let was_paused = self.ledger.is_paused().unwrap_or_default();
         match control {
             Control::Pause | Control::Resume => {
                 let paused = control == Control::Pause;
@@ -320,7 +321,7 @@ impl Driver {
 fn restore(definition: &Definition, source: &Source, ledger: &Ledger) -> Result<Inner, ReadError> {
     let waiting = ledger.waiting.clone();
     let next = ledger.checkpoint.map_or(definition.first, |checkpoint| checkpoint.mark.next);
-    let paused = ledger.checkpoint.is_some_and(|checkpoint| checkpoint.paused);
+    let paused = ledger.is_paused().unwrap_or_default();
     let (settings, parking) = (definition.settings.clone(), Parking::new(waiting.clone()));
     let mut window = Window::new(settings, next, source.position_before(next), parking, paused);
     for first in waiting.clone().step_by(PARKED_PAGE as usize).take_while(|_| definition.settings.ordered) {

@@ -106,7 +106,7 @@ impl Definition {
         match &self.settings.filter {
             _ if self.stream != ALL => Source::Stream(self.stream.clone()),
             Some(pattern) => Source::Matching(pattern.clone()),
-            None => Source::Log(Selector::everything()),
+            None => Source::Log(vec![Selector::everything()]),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod runner;
 
+use std::sync::Arc;
+
 use annals_store::{Append, Event};
 
 pub(crate) use runner::start;
@@ -11,17 +13,40 @@ use crate::{Backoff, Mark, Source};
 /// Turns events into an effect. It is called on a thread that may block, for one batch at a time.
 pub trait Handler: Send + 'static {
     /// Forgets all that was not committed, and says where the checkpoint is kept. It is called at the start,
-    /// and again after every failure and reset.
+    /// again after every failure, and on completion.
     fn begin(&mut self) -> Result<Checkpointing, Failure>;
 
-    /// Handles all of `events`, or none of them.
+    /// Handles the first events of `batch`, and returns how many. That is at least one if there are any, and
+    /// no more than take a moment, since orders wait for it. After a failure none count as handled.
     ///
     /// With [`Checkpointing::InLog`] it adds its effect to `out`. With [`Checkpointing::InTarget`] it commits
-    /// its effect and `mark` in one transaction.
-    fn handle(&mut self, events: &[Event], mark: Mark, out: &mut Append) -> Result<(), Failure>;
+    /// its effect and [`Batch::mark_after`] in one transaction.
+    fn handle(&mut self, batch: &Batch, out: &mut Append) -> Result<usize, Failure>;
+}
 
-    /// Undoes all that it has done: by adding to `out`, or by emptying its target, mark included.
-    fn reset(&mut self, out: &mut Append) -> Result<(), Failure>;
+/// Events for a handler, in order. Clones share them.
+#[derive(Clone)]
+pub struct Batch {
+    events: Arc<[Event]>,
+    numbers: Arc<[u64]>,
+    end: Mark,
+}
+
+impl Batch {
+    fn new<'a>(events: impl Iterator<Item = &'a (u64, Event)> + Clone, end: Mark) -> Self {
+        let numbers = events.clone().map(|(number, _)| *number).collect();
+        Self { events: events.map(|(_, event)| event.clone()).collect(), numbers, end }
+    }
+
+    /// Its events. There are none when only the mark is to move.
+    pub fn events(&self) -> &Arc<[Event]> {
+        &self.events
+    }
+
+    /// The checkpoint once the first `count` are handled.
+    pub fn mark_after(&self, count: usize) -> Mark {
+        self.numbers.get(count).map_or(self.end, |next| Mark { next: *next, ..self.end })
+    }
 }
 
 /// Where a handler's checkpoint is kept.
@@ -39,9 +64,14 @@ pub enum Failure {
     /// No event is at fault, as when a database is down. It is retried for as long as it takes.
     #[error("{0}")]
     Unavailable(String),
-    /// One of the events is at fault. The runtime finds out which, and retries that one as the plan says.
-    #[error("{0}")]
-    Event(String),
+    /// One of the events is at fault. The runtime makes sure which, and retries that one as the plan says.
+    #[error("{reason}")]
+    Event {
+        /// Its place in the batch, if that is known.
+        index: Option<usize>,
+        /// What went wrong.
+        reason: String,
+    },
 }
 
 /// What a handler is given, and what happens when it fails.
@@ -49,8 +79,14 @@ pub enum Failure {
 pub struct Plan {
     /// What it follows.
     pub source: Source,
+    /// Each run has a checkpoint and parked events of its own, so a new number starts it over.
+    pub run: u64,
     /// The revision or position to start at, when there is no checkpoint.
     pub first: u64,
+    /// The revision or position after which it is complete.
+    pub last: Option<u64>,
+    /// Whether it is paused, when there is no checkpoint.
+    pub paused: bool,
     /// Give each link its target.
     pub resolve_links: bool,
     /// How often an event at fault is tried again.

@@ -1,7 +1,7 @@
 //! The task that feeds a [`Handler`].
 //!
 //! After any failure it goes back to the checkpoint and reads again, so no path has to undo anything. A batch
-//! that fails is read again one event at a time, which finds the event at fault and commits those before it.
+//! that fails is read again in smaller ones, which finds the event at fault and commits those before it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,14 +12,17 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Checkpointing, Failure, Handler, Plan, WhenExhausted};
+use super::{Batch, Checkpointing, Failure, Handler, Plan, WhenExhausted};
 use crate::consumer::{Order, Orders, Progress, publish};
 use crate::ledger::{CONSUMER_PREFIX, Checkpoint, Ledger};
-use crate::source::{Feed, FeedError};
+use crate::source::{Feed, FeedError, Page};
 use crate::{Consumer, Consumers, Control, ControlError, Mark, Parked, State};
 
 /// Keeps a plan with no backoff from spinning on a target that is down.
 const SHORTEST_OUTAGE_WAIT: Duration = Duration::from_millis(100);
+/// A handler that is behind gets up to this much at once, so that one commit covers many events.
+const BATCH_PAGES: usize = 64;
+const BATCH_BYTES: usize = 16 << 20;
 
 struct Runner {
     name: String,
@@ -35,8 +38,9 @@ struct Runner {
     /// Read and not handled, and how far that reading went.
     unhandled: VecDeque<(u64, Event)>,
     read: (u64, Position),
-    /// Events numbered below this are handled one at a time.
-    singly_below: u64,
+    /// A batch that starts below this number has at most this many events.
+    narrowed: (u64, usize),
+    handled: u64,
     replay_until: u64,
     retries: u32,
     outages: u32,
@@ -58,11 +62,12 @@ pub(crate) fn start(
     plan: Plan,
     handler: Box<dyn Handler>,
 ) -> Result<Consumer, ReadError> {
-    let (store, ledger_name) = (consumers.store.clone(), format!("{CONSUMER_PREFIX}{kind}-{name}"));
+    let (store, ledger_name) =
+        (consumers.store.clone(), format!("{CONSUMER_PREFIX}{kind}-{name}-{}", plan.run));
     let (consumer, publisher, orders) =
         Consumer::new(kind, name.to_owned(), &store, &plan.source, ledger_name);
     let ledger = consumer.ledger()?;
-    let paused = ledger.checkpoint.is_some_and(|checkpoint| checkpoint.paused);
+    let paused = ledger.is_paused().unwrap_or(plan.paused);
     let runner = Runner {
         name: format!("{kind} {name}"),
         store,
@@ -75,7 +80,8 @@ pub(crate) fn start(
         mark: Mark::default(),
         unhandled: VecDeque::new(),
         read: Default::default(),
-        singly_below: 0,
+        narrowed: (0, 0),
+        handled: 0,
         replay_until: 0,
         retries: 0,
         outages: 0,
@@ -94,9 +100,15 @@ impl Runner {
         let begun = self.begin().await;
         self.settle(begun);
         loop {
+            let is_through = self.plan.last.is_some_and(|last| self.read.0 > last) && !self.has_work();
+            if self.state == State::Running && is_through {
+                self.state = State::Completed;
+                let released = self.call(|handler| handler.begin()).await;
+                self.settle(released.map(drop).map_err(Setback::from));
+            }
             self.publish();
             let is_running = self.state == State::Running;
-            let has_work = self.feed.is_none() || !self.unhandled.is_empty() || self.is_replaying();
+            let has_work = self.has_work();
             let (rest_until, feed) = (self.rest_until, self.feed.as_mut());
             let step = tokio::select! {
                 biased;
@@ -115,17 +127,33 @@ impl Runner {
                     self.work().await
                 }
                 Some(page) = async { Some(feed?.next().await) }, if is_running && !has_work => {
-                    page.map_err(Setback::from).map(|page| {
-                        self.read = (page.next, page.position);
-                        self.unhandled = page.events.into();
-                        if self.unhandled.is_empty() && self.retries == 0 {
-                            (self.outages, self.error) = (0, None);
-                        }
-                    })
+                    self.gather(page).await
                 }
             };
             self.settle(step);
         }
+    }
+
+    /// Takes `page`, and those after it that need no waiting.
+    async fn gather(&mut self, page: Result<Page, FeedError>) -> Result<(), Setback> {
+        let (mut page, mut bytes) = (page?, 0);
+        let end = self.plan.last.map_or(u64::MAX, |last| last + 1);
+        for pages in 1.. {
+            self.read = (page.next.min(end), page.position);
+            bytes += page.events.iter().map(|(_, event)| event.size()).sum::<usize>();
+            self.unhandled.extend(page.events.into_iter().take_while(|(number, _)| *number < end));
+            let has_room = pages < BATCH_PAGES && bytes < BATCH_BYTES && page.next < end;
+            let Some(feed) = self.feed.as_mut().filter(|feed| has_room && !feed.is_live()) else { break };
+            page = feed.next().await?;
+        }
+        if self.unhandled.is_empty() && self.retries == 0 {
+            (self.outages, self.error) = (0, None);
+        }
+        Ok(())
+    }
+
+    fn has_work(&self) -> bool {
+        self.feed.is_none() || !self.unhandled.is_empty() || self.is_replaying()
     }
 
     fn is_replaying(&self) -> bool {
@@ -144,7 +172,7 @@ impl Runner {
             }
             Setback::Fault(error) => {
                 tracing::error!(consumer = self.name, error, "a consumer has stopped");
-                self.state = State::Faulted;
+                self.state = if self.state == State::Paused { State::Paused } else { State::Faulted };
                 error.into()
             }
         });
@@ -159,13 +187,12 @@ impl Runner {
             let mark = Mark { unparked: revision + 1, ..self.mark };
             let number = self.ledger.read_parked(revision..revision + 1)?[0].number;
             let event = self.plan.source.fetch(&self.store, number, self.plan.resolve_links)?;
-            return self.attempt(event.map(|event| (number, event)).into_iter().collect(), mark).await;
+            return self.attempt(Batch::new(event.map(|event| (number, event)).iter(), mark)).await;
         }
-        let first = self.unhandled[0].0;
-        let count = if first < self.singly_below { 1 } else { self.unhandled.len() };
-        let events = self.unhandled.iter().take(count).cloned().collect();
+        let (below, most) = self.narrowed;
+        let count = if self.unhandled[0].0 < below { most } else { self.unhandled.len() };
         let next = self.unhandled.get(count).map_or(self.read.0, |(number, _)| *number);
-        self.attempt(events, Mark { next, ..self.mark }).await?;
+        self.attempt(Batch::new(self.unhandled.iter().take(count), Mark { next, ..self.mark })).await?;
         while self.unhandled.pop_front_if(|(number, _)| *number < self.mark.next).is_some() {}
         Ok(())
     }
@@ -187,7 +214,7 @@ impl Runner {
         let last =
             self.ledger.read_parked(self.mark.unparked.max(waiting.end.saturating_sub(1))..waiting.end)?;
         if !self.in_log && last.first().is_some_and(|parked| parked.number == self.mark.next) {
-            self.commit(Vec::new(), Mark { next: self.mark.next + 1, ..self.mark }).await?;
+            self.move_to(Mark { next: self.mark.next + 1, ..self.mark }).await?;
         }
 
         self.unhandled.clear();
@@ -196,27 +223,22 @@ impl Runner {
         Ok(())
     }
 
-    async fn attempt(&mut self, events: Vec<(u64, Event)>, mark: Mark) -> Result<(), Setback> {
-        let reason = match self.commit(events.iter().map(|(_, event)| event.clone()).collect(), mark).await {
+    async fn attempt(&mut self, batch: Batch) -> Result<(), Setback> {
+        let (index, reason) = match self.commit(batch.clone()).await {
             Ok(()) => {
                 (self.retries, self.outages, self.error) = (0, 0, None);
                 return Ok(());
             }
             Err(Failure::Unavailable(reason)) => return Err(Setback::Outage(reason)),
-            Err(Failure::Event(reason)) => reason,
+            Err(Failure::Event { index, reason }) => (index, reason),
         };
         self.feed = None;
-        let (number, event) = match &events[..] {
-            [] => return Err(Setback::Fault(reason)),
-            [only] => only,
-            [.., (last, _)] => {
-                self.singly_below = last + 1;
-                return Ok(());
-            }
-        };
-        self.singly_below = self.singly_below.max(number + 1);
-        let (stream, revision, position) = (event.stream(), event.revision(), event.position());
-        let error = format!("event {revision} of {stream}, at position {position}: {reason}");
+        let Some(number) = batch.numbers.last() else { return Err(Setback::Fault(reason)) };
+        let count = batch.events.len();
+        let (below, most) = index.map_or((*number, count / 2), |index| (batch.numbers[index], index));
+        self.narrowed = (below + 1, most.max(1));
+        let [event] = &batch.events[..] else { return Ok(()) };
+        let error = format!("{}: {reason}", event.place());
         if self.retries < self.plan.retries {
             self.rest_until = Some(Instant::now() + self.plan.backoff.after(self.retries));
             (self.retries, self.error) = (self.retries + 1, Some(error.into()));
@@ -229,24 +251,28 @@ impl Runner {
         // and `begin` moves it on once it finds that event parked, whether or not there is a crash in between.
         if !self.in_log {
             self.call(|handler| handler.begin()).await?;
-            self.commit(Vec::new(), Mark { next: self.mark.next.max(*number), ..self.mark }).await?;
+            self.move_to(Mark { next: self.mark.next.max(*number), ..self.mark }).await?;
         }
         let parked = Parked { replayed: self.is_replaying(), ..Parked::new(*number, event, &reason) };
-        self.record(Append::new(), mark, &[parked]).await?;
+        self.record(Append::new(), batch.end, &[parked]).await?;
         (self.retries, self.error) = (0, None);
         Ok(())
     }
 
-    async fn commit(&mut self, events: Vec<Event>, mark: Mark) -> Result<(), Failure> {
-        let out = self.call(move |handler| {
+    async fn move_to(&mut self, mark: Mark) -> Result<(), Failure> {
+        self.commit(Batch::new([].iter(), mark)).await
+    }
+
+    async fn commit(&mut self, batch: Batch) -> Result<(), Failure> {
+        let handled = self.call(move |handler| {
             let mut out = Append::new();
-            handler.handle(&events, mark, &mut out).map(|()| out)
+            handler.handle(&batch, &mut out).map(|count| (count, batch.mark_after(count), out))
         });
-        let out = out.await?;
+        let (count, mark, out) = handled.await?;
         if self.in_log || mark.unparked > self.ledger.waiting.start {
             self.record(out, mark, &[]).await?;
         }
-        self.mark = mark;
+        (self.mark, self.handled) = (mark, self.handled + count as u64);
         Ok(())
     }
 
@@ -260,18 +286,17 @@ impl Runner {
     ) -> Result<T, Failure> {
         let handler = self.handler.clone();
         let called = tokio::task::spawn_blocking(move || call(&mut **handler.lock())).await;
-        called.unwrap_or_else(|panic| Err(Failure::Event(panic.to_string())))
+        called.unwrap_or_else(|panic| Err(Failure::Event { index: None, reason: panic.to_string() }))
     }
 
     async fn obey(&mut self, control: Control) -> Result<(), ControlError> {
         let waiting = self.ledger.waiting.clone();
-        let fresh = |unparked| Mark { next: self.plan.first, unparked };
         match control {
             Control::Pause | Control::Resume => {
                 let paused = control == Control::Pause;
-                if paused != self.ledger.checkpoint.is_some_and(|checkpoint| checkpoint.paused) {
-                    let mark =
-                        self.ledger.checkpoint.map_or(fresh(waiting.start), |checkpoint| checkpoint.mark);
+                if paused != self.ledger.is_paused().unwrap_or(self.plan.paused) {
+                    let fresh = Mark { next: self.plan.first, unparked: waiting.start };
+                    let mark = self.ledger.checkpoint.map_or(fresh, |checkpoint| checkpoint.mark);
                     self.ledger.commit(Append::new(), Checkpoint { mark, paused }, &[]).await?;
                 }
                 self.state = if paused { State::Paused } else { State::Running };
@@ -279,19 +304,7 @@ impl Runner {
             Control::Replay { stop_at } => {
                 self.replay_until = stop_at.unwrap_or(u64::MAX).min(waiting.end).max(self.replay_until);
             }
-            Control::Reset => {
-                let mark = fresh(waiting.end);
-                self.feed = None;
-                let out = self.call(|handler| {
-                    let mut out = Append::new();
-                    handler.reset(&mut out).map(|()| out)
-                });
-                let out = out.await.map_err(|failure| ControlError::Handler(failure.to_string()))?;
-                self.record(out, mark, &[]).await?;
-                self.unhandled.clear();
-                (self.mark, self.read, self.singly_below) = (mark, (mark.next, Position(0)), 0);
-                self.state = if self.state == State::Paused { State::Paused } else { State::Running };
-            }
+            Control::Reset => return Err(ControlError::ResetInPlace),
         }
         if self.state == State::Running {
             (self.retries, self.outages, self.rest_until, self.error) = (0, 0, None, None);
@@ -308,6 +321,7 @@ impl Runner {
             unfinished: self.unhandled.len() as u64,
             parked: self.ledger.waiting.end - self.ledger.waiting.start,
             error: self.error.clone(),
+            handled: self.handled,
         };
         publish(&self.publisher, progress);
     }
@@ -317,7 +331,7 @@ impl From<AppendError> for Failure {
     fn from(error: AppendError) -> Self {
         match error {
             AppendError::Conflict(_) | AppendError::ConditionFailed { .. } | AppendError::Invalid(_) => {
-                Self::Event(error.to_string())
+                Self::Event { index: None, reason: error.to_string() }
             }
             _ => Self::Unavailable(error.to_string()),
         }
@@ -328,7 +342,7 @@ impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Unavailable(reason) => Self::Outage(reason),
-            Failure::Event(reason) => Self::Fault(reason),
+            Failure::Event { reason, .. } => Self::Fault(reason),
         }
     }
 }

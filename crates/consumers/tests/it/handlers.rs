@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use annals_consumers::{
-    Backoff, Checkpointing, Consumer, Control, Failure, Handler, Mark, Plan, Source, State, WaitError,
+    Backoff, Batch, Checkpointing, Consumer, Control, Failure, Handler, Mark, Plan, Source, State, WaitError,
     WhenExhausted,
 };
-use annals_store::{Append, Event, Expected, NewEvent, ReadError, Selector};
+use annals_store::{Append, NewEvent, ReadError, Selector};
 
 use crate::support::*;
 
@@ -40,7 +40,8 @@ impl Handler for Copier {
         })
     }
 
-    fn handle(&mut self, events: &[Event], mark: Mark, out: &mut Append) -> Result<(), Failure> {
+    fn handle(&mut self, batch: &Batch, out: &mut Append) -> Result<usize, Failure> {
+        let events = &batch.events()[..batch.events().len().min(5)];
         let target = &mut *self.target.lock().unwrap();
         if target.outage > 0 {
             target.outage -= 1;
@@ -48,28 +49,34 @@ impl Handler for Copier {
         }
         let revisions = events.iter().map(|event| event.revision().0);
         if revisions.clone().any(|revision| target.poison.contains(&revision)) {
-            target.poison_tries += u32::from(events.len() == 1);
-            return Err(Failure::Event("it is poison".into()));
+            target.poison_tries += u32::from(batch.events().len() == 1);
+            return Err(Failure::Event { index: None, reason: "it is poison".into() });
         }
         if self.in_log {
             revisions.for_each(|revision| out.push("copies", &NewEvent::new(revision.to_string())).unwrap());
         } else {
             target.rows.extend(revisions);
-            target.mark = Some(mark);
+            target.mark = Some(batch.mark_after(events.len()));
         }
         if std::mem::take(&mut target.loses_answer) {
             Err(Failure::Unavailable("no answer".into()))
         } else {
-            Ok(())
+            Ok(events.len())
         }
     }
+}
 
-    fn reset(&mut self, out: &mut Append) -> Result<(), Failure> {
-        if self.in_log {
-            *out = Append::metadata("copies", Expected::Any, &format!(r#"{{"$tb":{}}}"#, i64::MAX)).unwrap();
-        }
-        *self.target.lock().unwrap() = Target::default();
-        Ok(())
+fn plan(when_exhausted: WhenExhausted) -> Plan {
+    Plan {
+        source: Source::Log(vec![Selector::default().category("in")]),
+        run: 0,
+        first: 1,
+        last: None,
+        paused: false,
+        resolve_links: false,
+        retries: 2,
+        backoff: Backoff { first: Duration::from_millis(1), longest: Duration::from_millis(4) },
+        when_exhausted,
     }
 }
 
@@ -78,11 +85,8 @@ impl Copier {
         [true, false].map(|in_log| Self { in_log, target: Arc::default() })
     }
 
-    async fn start(&self, world: &World, when_exhausted: WhenExhausted) -> Consumer {
-        let backoff = Backoff { first: Duration::from_millis(1), longest: Duration::from_millis(4) };
-        let source = Source::Log(Selector::default().category("in"));
-        let plan = Plan { source, first: 1, resolve_links: false, retries: 2, backoff, when_exhausted };
-        world.consumers.start("copier", "c", plan, self.clone()).await.unwrap()
+    fn start(&self, world: &World, when_exhausted: WhenExhausted) -> Consumer {
+        world.consumers.start("copier", "c", plan(when_exhausted), self.clone()).unwrap()
     }
 
     fn copies(&self, world: &World) -> Vec<u64> {
@@ -104,7 +108,7 @@ fn an_event_at_fault_stops_its_consumer_there_until_it_is_resumed() {
             let world = World::new();
             let end = world.append(repeat_n("in-1", 10));
             copier.set(|target| target.poison.insert(6));
-            let consumer = copier.start(&world, WhenExhausted::Fault).await;
+            let consumer = copier.start(&world, WhenExhausted::Fault);
             let Err(WaitError::Faulted(stopped)) = consumer.wait_for(end).await else { panic!() };
             assert_eq!(
                 (stopped.position, stopped.error.unwrap()),
@@ -124,12 +128,26 @@ fn an_event_at_fault_stops_its_consumer_there_until_it_is_resumed() {
 }
 
 #[test]
+fn a_consumer_with_a_last_position_completes_there() {
+    run(async {
+        for copier in Copier::both() {
+            let world = World::new();
+            let end = world.append(repeat_n("in-1", 20));
+            let plan = Plan { last: Some(12), ..plan(WhenExhausted::Fault) };
+            let consumer = world.consumers.start("copier", "c", plan, copier.clone()).unwrap();
+            assert_eq!(consumer.wait_for(end).await.unwrap().state, State::Completed);
+            assert_eq!(copier.copies(&world), (0..12).collect::<Vec<_>>());
+        }
+    });
+}
+
+#[test]
 fn an_outage_is_waited_out_with_its_error_on_show_and_parks_nothing() {
     run(async {
         for copier in Copier::both() {
             let world = World::new();
             copier.set(|target| target.outage = 5);
-            let consumer = copier.start(&world, WhenExhausted::Park).await;
+            let consumer = copier.start(&world, WhenExhausted::Park);
             let end = world.append(repeat_n("in-1", 3));
             until(|| status(&consumer).error.as_deref() == Some("the database is down")).await;
             assert_eq!(consumer.wait_for(end).await.unwrap().parked, 0);
@@ -139,24 +157,32 @@ fn an_outage_is_waited_out_with_its_error_on_show_and_parks_nothing() {
 }
 
 #[test]
-fn a_pause_outlasts_a_crash_and_a_reset_rebuilds() {
+fn a_pause_outlasts_a_crash_and_a_new_run_starts_over() {
     run(async {
         for copier in Copier::both() {
             let mut world = World::new();
             copier.set(|target| target.poison.insert(1));
-            let consumer = copier.start(&world, WhenExhausted::Park).await;
+            let consumer = copier.start(&world, WhenExhausted::Park);
             consumer.wait_for(world.append(repeat_n("in-1", 3))).await.unwrap();
             consumer.control(Control::Pause).await.unwrap();
             let end = world.append(["in-1"]);
 
             world.crash();
-            let consumer = copier.start(&world, WhenExhausted::Park).await;
+            let consumer = copier.start(&world, WhenExhausted::Park);
             assert_eq!(
                 (status(&consumer).state, status(&consumer).parked, copier.copies(&world)),
                 (State::Paused, 1, vec![0, 2])
             );
             assert_eq!(consumer.parked(9).unwrap()[0].reason, "it is poison");
-            consumer.control(Control::Reset).await.unwrap();
+            world.consumers.stop("copier", "c").await;
+            copier.set(|target| *target = Target::default());
+            world
+                .store
+                .append(Append::metadata("copies", Default::default(), r#"{"$tb":2}"#).unwrap())
+                .unwrap();
+            let again = Plan { run: 1, paused: true, ..plan(WhenExhausted::Park) };
+            let consumer = world.consumers.start("copier", "c", again, copier.clone()).unwrap();
+            assert_eq!(status(&consumer).state, State::Paused);
             consumer.control(Control::Resume).await.unwrap();
             assert_eq!(consumer.wait_for(end).await.unwrap().parked, 0);
             assert_eq!(copier.copies(&world), [0, 1, 2, 3]);
@@ -174,12 +200,12 @@ fn each_event_takes_effect_once_through_crashes_lost_answers_parking_and_replays
     for (seed, copier) in (0..6).flat_map(|seed| Copier::both().map(|copier| (seed, copier))) {
         run(async {
             let (mut random, mut world, mut written) = (fastrand::Rng::with_seed(seed), World::new(), 0);
-            let mut consumer = copier.start(&world, WhenExhausted::Park).await;
+            let mut consumer = copier.start(&world, WhenExhausted::Park);
             for _ in 0..200 {
                 match random.u32(..10) {
                     0 | 1 => {
                         world.crash();
-                        consumer = copier.start(&world, WhenExhausted::Park).await;
+                        consumer = copier.start(&world, WhenExhausted::Park);
                     }
                     2 => consumer.control(Control::Replay { stop_at: None }).await.unwrap(),
                     3 => copier.set(|target| target.loses_answer = true),

@@ -31,7 +31,7 @@ pub fn of(GroupInfo { stream, group, status, settings, checkpoint, last, counts 
     let state = match (status.state, counts.live) {
         (State::Paused, _) => "Paused",
         (State::Faulted, _) => "Faulted",
-        (State::Running, true) => "Live",
+        (State::Running, true) | (State::Completed, _) => "Live",
         (State::Running, false) => "Behind",
     };
     let [live_buffer, history_buffer, read_batch] = settings.buffers.map(int);

@@ -11,7 +11,7 @@ use crate::log::Identity;
 use crate::{Position, StorageError};
 
 /// A stored index of any other version is rebuilt.
-const INDEX_VERSION: u32 = 2;
+const INDEX_VERSION: u32 = 3;
 
 /// The order of the variants is the order of their bytes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

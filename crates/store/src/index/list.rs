@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use integer_encoding::VarInt;
 
-use crate::StreamMetadata;
+use crate::{Owner, StreamMetadata};
 
 pub(super) const CHUNK: usize = 128;
 /// A list keeps at least this many entries unsealed. A retry is known by any of their ids.
@@ -58,6 +58,8 @@ pub(crate) struct List {
     pub metadata: Option<Arc<StreamMetadata>>,
     /// The last entry is the stream's tombstone.
     pub tombstoned: bool,
+    /// Who claimed the stream, if nobody else has written it since.
+    pub owner: Option<Owner>,
 }
 
 impl Clone for List {
@@ -65,7 +67,8 @@ impl Clone for List {
     fn clone(&self) -> Self {
         let mut recent = Vec::with_capacity(self.recent.len() + 1);
         recent.extend_from_slice(&self.recent);
-        Self { chunks: self.chunks, recent, metadata: self.metadata.clone(), tombstoned: self.tombstoned }
+        let (metadata, owner) = (self.metadata.clone(), self.owner.clone());
+        Self { chunks: self.chunks, recent, metadata, tombstoned: self.tombstoned, owner }
     }
 }
 
@@ -94,12 +97,20 @@ impl List {
     /// Roughly what it takes up in the tail, its slot in the map included.
     pub(super) fn memory(&self) -> usize {
         let metadata = self.metadata.as_ref().map_or(0, |metadata| 100 + metadata.json.len());
-        160 + self.recent.capacity() * size_of::<Entry>() + metadata
+        let owner = self.owner.as_ref().map_or(0, |owner| owner.claims().len());
+        176 + self.recent.capacity() * size_of::<Entry>() + metadata + owner
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        write_number(self.chunks << 1 | u64::from(self.tombstoned), out);
+        write_number(
+            self.chunks << 2 | u64::from(self.owner.is_some()) << 1 | u64::from(self.tombstoned),
+            out,
+        );
         encode_entries(&self.recent, out);
+        if let Some(owner) = &self.owner {
+            write_number(owner.claims().len() as u64, out);
+            out.extend_from_slice(owner.claims().as_bytes());
+        }
         if let Some(metadata) = &self.metadata {
             out.extend_from_slice(metadata.json.as_bytes());
         }
@@ -108,11 +119,16 @@ impl List {
     pub(super) fn decode(mut bytes: &[u8]) -> Option<Self> {
         let first = read_number(&mut bytes)?;
         let recent = decode_entries(&mut bytes)?;
+        let mut owner = None;
+        if first & 2 != 0 {
+            let length = read_number(&mut bytes)? as usize;
+            owner = Some(Owner::of_claims(str::from_utf8(bytes.split_off(..length)?).ok()?)?);
+        }
         let metadata = match bytes {
             [] => None,
             json => Some(Arc::new(StreamMetadata::decode(json).ok()?)),
         };
-        Some(Self { chunks: first >> 1, recent, metadata, tombstoned: first & 1 == 1 })
+        Some(Self { chunks: first >> 2, recent, metadata, tombstoned: first & 1 == 1, owner })
     }
 }
 

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::list::{CHUNK, Entry, RECENT};
 use super::{Chunk, Fingerprint, Hasher, Index, Kind, List, Term, View};
 use crate::frame::{Frame, Text, flag};
-use crate::{Position, Revision, StorageError, StreamMetadata, names};
+use crate::{Owner, Position, Revision, StorageError, StreamMetadata, names};
 
 /// Clearing a map costs its capacity, so one huge group must not slow all later ones.
 const KEPT_CAPACITY: usize = 512;
@@ -97,8 +97,16 @@ impl Stage {
         let stream = self.term(Kind::Stream, name);
         let id = self.hasher().fingerprint(frame.id());
         self.push(stream, Entry::of_stream(self.head.0, id, frame.has(flag::FIRST_IN_STREAM)))?;
+        if !frame.has(flag::OWNED) {
+            self.change(stream)?.owner = None;
+        }
 
         if frame.has(flag::UNLISTED) {
+            if let Some(owner) = Owner::of_claims(name).filter(|_| frame.has(flag::OWNED)) {
+                let claimed = self.hasher().term(Kind::Stream, &String::from_utf8_lossy(frame.data()));
+                self.change(claimed)?.owner = Some(owner.clone());
+                self.change(stream)?.owner = Some(owner);
+            }
             return names::described_by(name)
                 .map_or(Ok(()), |stream| self.set_metadata(stream, frame.data()).map(drop));
         }

@@ -55,7 +55,7 @@ pub struct Follower {
 
 enum Target {
     Stream { selector: StreamSelector, term: Term, len_at_start: u64 },
-    Log { selector: Arc<Selector>, head_at_start: Position },
+    Log { selectors: Arc<[Selector]>, head_at_start: Position },
 }
 
 impl Follower {
@@ -83,10 +83,10 @@ impl Follower {
 
     pub(crate) fn of_log(
         shared: &Arc<Shared>,
-        selector: Selector,
+        selectors: Arc<[Selector]>,
         start: Start<Position>,
     ) -> Result<Self, ReadError> {
-        selector.check()?;
+        selectors.iter().try_for_each(Selector::check)?;
         let head = shared.head_for_reading()?;
         let after = match start {
             Start::Beginning => Position(0),
@@ -94,7 +94,7 @@ impl Follower {
             Start::After(position) => return Err(BeyondHead { position, head }.into()),
             Start::Now => head,
         };
-        let target = Target::Log { selector: Arc::new(selector), head_at_start: head };
+        let target = Target::Log { selectors, head_at_start: head };
         Ok(Self { position: after, ..Self::new(shared, target, after.0 + 1) })
     }
 
@@ -199,9 +199,9 @@ impl Follower {
         let head = shared.head_for_reading()?;
         match &self.target {
             Target::Log { .. } if self.live && self.next > head.0 => Ok(None),
-            Target::Log { selector, head_at_start } => {
+            Target::Log { selectors, head_at_start } => {
                 let options = self.options(Some(Position(self.next - 1)));
-                Reader::of_log(shared, selector.clone(), &options, Some(*head_at_start)).map(Some)
+                Reader::of_log(shared, selectors.clone(), &options, Some(*head_at_start)).map(Some)
             }
             Target::Stream { selector, len_at_start, .. } => {
                 let mut stream = StreamView::open(shared, selector.stream.clone())?;

@@ -1,4 +1,4 @@
-//! Walks the log for a selector, a page at a time.
+//! Walks the log for what any of its selectors picks, a page at a time.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,8 +14,9 @@ use crate::{Direction, Event, Position, Selector, StorageError};
 const SKIPS: usize = 1024;
 
 pub(super) struct LogWalk {
-    selector: Arc<Selector>,
-    postings: Postings,
+    selectors: Arc<[Selector]>,
+    /// One for each selector.
+    postings: Vec<Postings>,
     period: Period,
     /// Later events are shown even if they are hidden by now, because a follower was there to see them.
     followed_from: Position,
@@ -24,11 +25,12 @@ pub(super) struct LogWalk {
 impl LogWalk {
     pub fn new(
         shared: &Shared,
-        selector: Arc<Selector>,
+        selectors: Arc<[Selector]>,
         period: Period,
         followed_from: Position,
     ) -> Result<Self, StorageError> {
-        Ok(Self { postings: Postings::covering(&*shared.index, &selector)?, selector, period, followed_from })
+        let postings = selectors.iter().map(|selector| Postings::covering(&*shared.index, selector));
+        Ok(Self { postings: postings.collect::<Result<_, _>>()?, selectors, period, followed_from })
     }
 
     /// Looks at up to `most` events of `positions`, takes all that it passed out of that range, and returns
@@ -47,19 +49,20 @@ impl LogWalk {
             if candidates.is_empty() { Vec::new() } else { shared.segments.read(&candidates)? };
         let mut cut_at = events.last().filter(|_| events.len() < candidates.len()).map(Event::position);
 
-        let (selector, check_names) = (&self.selector, !self.postings.is_everything());
         let mut visible = Visible::new(shared);
         let mut failure = Ok(());
         events.retain(|event| {
-            !event.is_unlisted()
-                && (selector.system || !event.is_system())
-                && (!check_names || selector.matches(event))
-                && (selector.hidden
-                    || event.position() > self.followed_from
-                    || visible.includes(event).unwrap_or_else(|error| {
-                        failure = Err(error);
-                        false
-                    }))
+            let picks = |(selector, postings): (&Selector, &Postings)| {
+                (selector.system || !event.is_system())
+                    && (postings.is_everything() || selector.matches(event))
+                    && (selector.hidden
+                        || event.position() > self.followed_from
+                        || visible.includes(event).unwrap_or_else(|error| {
+                            failure = Err(error);
+                            false
+                        }))
+            };
+            !event.is_unlisted() && self.selectors.iter().zip(&self.postings).any(picks)
         });
         failure?;
 
@@ -86,7 +89,11 @@ impl LogWalk {
         let mut of_the_right_time = if self.period.is_bounded() { 0..0 } else { rest.clone() };
         let mut skips = 0;
         while !rest.is_empty() && candidates.len() < most && skips < SKIPS {
-            let found = self.postings.seek(&*shared.index, direction.first_of(rest), direction)?;
+            let (from, mut found) = (direction.first_of(rest), None::<u64>);
+            for postings in &mut self.postings {
+                let own = postings.seek(&*shared.index, from, direction)?;
+                found = found.into_iter().chain(own).min_by_key(|position| position.abs_diff(from));
+            }
             let Some(position) = found.filter(|position| rest.contains(position)) else {
                 rest.start = rest.end;
                 break;

@@ -72,11 +72,11 @@ impl Reader {
     /// Events after `followed_from` are returned even if they are hidden.
     pub(crate) fn of_log(
         shared: &Arc<Shared>,
-        selector: Arc<Selector>,
+        selectors: Arc<[Selector]>,
         options: &ReadOptions<Position>,
         followed_from: Option<Position>,
     ) -> Result<Self, ReadError> {
-        selector.check()?;
+        selectors.iter().try_for_each(Selector::check)?;
         let mut head = shared.head_for_reading()?;
         let after = options.after.unwrap_or_default();
         if after > head {
@@ -86,7 +86,7 @@ impl Reader {
             head = Position(shared.segments.count_recorded_by(time, head.0, |n| Ok(n + 1))?);
         }
         let end = options.before.map_or(head.0 + 1, |before| before.0.min(head.0 + 1));
-        let walk = LogWalk::new(shared, selector, period(options), followed_from.unwrap_or(head))?;
+        let walk = LogWalk::new(shared, selectors, period(options), followed_from.unwrap_or(head))?;
         Ok(Self::new(shared, head, Source::Log(walk), after.0 + 1..end, options))
     }
 

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::frame::{Frame, Text, flag};
 use crate::names::{self, check_stream, check_writable};
-use crate::{Invalid, NewEvent, Position, Revision, Right, Selector, StreamMetadata, limits};
+use crate::{Invalid, NewEvent, Owner, Position, Revision, Right, Selector, StreamMetadata, limits, owner};
 
 /// What a writer believes about a stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +61,9 @@ pub struct Append {
     pub(super) parts: Vec<Part>,
     pub(super) condition: Option<Condition>,
     pub(super) deletion: Option<Deletion>,
+    /// Who writes its owned parts, and whose events are to go from the streams in `cleared`.
+    pub(super) owner: Option<Owner>,
+    pub(super) cleared: Vec<String>,
     /// Finds all parts but the first, which is all that most appends have.
     later_parts: HashMap<String, usize>,
 }
@@ -75,6 +78,7 @@ pub(super) struct Part {
     pub writes: bool,
     /// It is a metadata stream, and its last event here is a soft delete.
     pub soft_deletes: bool,
+    pub is_owned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,22 +138,55 @@ impl Append {
     ///
     /// If the append is a deletion.
     pub fn push(&mut self, stream: &str, event: &NewEvent<'_>) -> Result<(), Invalid> {
+        self.add(stream, event, 0, check_writable)
+    }
+
+    /// Adds an event to a stream that `owner` has to itself. The append is refused if another owner has that
+    /// stream, or it shows another writer's events.
+    ///
+    /// # Panics
+    ///
+    /// If the append is a deletion, or has another owner's events.
+    pub fn push_owned(&mut self, owner: &Owner, stream: &str, event: &NewEvent<'_>) -> Result<(), Invalid> {
+        assert!(self.owner.get_or_insert_with(|| owner.clone()) == owner, "an append has one owner");
+        self.add(stream, event, flag::OWNED, check_writable)
+    }
+
+    /// Ends `owner`'s hold on its streams, however many there are. Their events stay.
+    pub fn retire(&mut self, owner: &Owner) -> Result<(), Invalid> {
+        self.add(owner.claims(), &NewEvent::new(owner::RETIRED).unlisted(), 0, check_stream)
+    }
+
+    /// Soft-deletes those of `streams` that show only `owner`'s events, and keeps their metadata.
+    pub fn clear(owner: &Owner, streams: Vec<String>) -> Self {
+        Self { owner: Some(owner.clone()), cleared: streams, ..Self::default() }
+    }
+
+    fn add(
+        &mut self,
+        stream: &str,
+        event: &NewEvent<'_>,
+        flags: u8,
+        check_name: fn(&str) -> Result<(), Invalid>,
+    ) -> Result<(), Invalid> {
         assert!(self.deletion.is_none(), "a deletion takes no events");
         let known = self.find(stream);
         let is_first = known.is_none_or(|part| self.parts[part].events == 0);
         if is_first {
-            check_writable(stream)?;
+            check_name(stream)?;
         }
         if known.is_none() {
             self.check_room()?;
         }
         let soft_deletes =
             names::described_by(stream).is_some() && StreamMetadata::parse(event.data())?.is_soft_delete();
-        let id = event.encode(stream, if is_first { flag::FIRST_IN_STREAM } else { 0 }, &mut self.frames)?;
+        let flags = flags | if is_first { flag::FIRST_IN_STREAM } else { 0 };
+        let id = event.encode(stream, flags, &mut self.frames)?;
         let part = known.unwrap_or_else(|| self.add_part(stream, Expected::Any));
         self.events.push((part, id));
         let part = &mut self.parts[part];
         (part.events, part.writes, part.soft_deletes) = (part.events + 1, true, soft_deletes);
+        part.is_owned |= flags & flag::OWNED != 0;
         Ok(())
     }
 
@@ -214,6 +251,16 @@ impl Append {
         self.frames.reserve(bytes.min(limits::APPEND_BYTES));
     }
 
+    /// How many events it has for one stream.
+    pub fn count_for(&self, stream: &str) -> u64 {
+        self.find(stream).map_or(0, |part| self.parts[part].events)
+    }
+
+    /// How many streams it writes or checks.
+    pub fn stream_count(&self) -> usize {
+        self.parts.len()
+    }
+
     /// About how much memory it holds, in bytes.
     pub fn size(&self) -> usize {
         self.frames.len() + 256 * self.parts.len().max(1)
@@ -242,6 +289,7 @@ impl Append {
             events: 0,
             writes: false,
             soft_deletes: false,
+            is_owned: false,
         });
         self.parts.len() - 1
     }

@@ -4,6 +4,7 @@
 //! - A retry is looked for before anything else is checked, or it would conflict with itself.
 
 use super::append::{Append, Condition, Deletion, Part};
+use super::claims::{self, Claim};
 use crate::index::{Cursor, Fingerprint, Kind, List, Postings, Stage, Term, View};
 use crate::{
     AppendError, Appended, BeyondHead, Conflict, Direction, Expected, Position, Revision, StorageError,
@@ -12,7 +13,7 @@ use crate::{
 
 pub(super) enum Decision {
     /// Store it. Each of its streams has this term and this many events so far.
-    Accept(Vec<(Term, u64)>),
+    Accept(Vec<(Term, u64)>, Vec<Claim>),
     Replay(Appended),
     Refuse(AppendError),
 }
@@ -32,6 +33,7 @@ pub(super) fn decide(stage: &mut Stage, append: &Append) -> Result<Decision, Sto
     let mut conflicts = Vec::new();
     let mut replayed = Vec::new();
     let mut last_replayed = Position(0);
+    let (mut claims, mut trespass) = (Vec::new(), None);
 
     for (index, part) in append.parts.iter().enumerate() {
         let term = stage.term(Kind::Stream, &part.stream);
@@ -45,21 +47,31 @@ pub(super) fn decide(stage: &mut Stage, append: &Append) -> Result<Decision, Sto
             replayed.push(StreamWritten { stream: part.stream.clone(), revision: Some(revision), hidden });
             last_replayed = last_replayed.max(position);
         }
-        let holds = holds(part, list, append.deletion);
+        let (holds, may_be_owned) =
+            (holds(part, list, append.deletion), part.is_owned || list.owner.is_some());
         if events != Events::New || !holds {
             let (stream, expected) = (part.stream.clone(), part.expected);
             conflicts.push(Conflict { stream, expected, actual: state(list), ids_reused: holds });
+        }
+        if may_be_owned {
+            match claims::check(stage, append, part, term)? {
+                Ok(claim) => claims.extend(claim),
+                Err(refusal) => trespass = trespass.or(Some(refusal)),
+            }
         }
     }
 
     if !replayed.is_empty() && replayed.len() == append.parts.iter().filter(|part| part.events > 0).count() {
         return Ok(Decision::Replay(Appended { position: last_replayed, streams: replayed, replayed: true }));
     }
+    if let Some(refusal) = trespass {
+        return Ok(Decision::Refuse(refusal.into()));
+    }
     if !conflicts.is_empty() {
         return Ok(Decision::Refuse(AppendError::Conflict(conflicts)));
     }
     let refusal = append.condition.as_ref().map(|condition| check_condition(stage, condition)).transpose()?;
-    Ok(refusal.flatten().map_or(Decision::Accept(streams), Decision::Refuse))
+    Ok(refusal.flatten().map_or(Decision::Accept(streams, claims), Decision::Refuse))
 }
 
 fn state(list: &List) -> StreamState {

@@ -1,9 +1,11 @@
 //! Appending: describe it, queue it, decide it, commit it, apply it.
 
 mod append;
+mod claims;
 mod decide;
 mod new_event;
 mod outcome;
+mod own;
 mod queue;
 mod writer;
 

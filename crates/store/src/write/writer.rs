@@ -7,16 +7,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::append::{Append, Deletion};
+use super::append::Append;
 use super::decide::{Decision, decide};
+use super::own;
 use crate::frame::{Frame, Stamp, flag};
-use crate::index::{Flusher, Kind, List, Stage, Term};
+use crate::index::{Flusher, Stage};
 use crate::log::{Group, Journal};
 use crate::store::Shared;
-use crate::{
-    AppendError, Appended, NewEvent, Options, Position, Revision, StorageError, StreamMetadata,
-    StreamWritten, names,
-};
+use crate::{AppendError, Appended, Options, Position, Revision, StorageError, StreamWritten};
 
 pub(super) type Answer = Result<Appended, AppendError>;
 
@@ -102,13 +100,13 @@ impl Writer {
     }
 
     fn stage_append(&mut self, append: Append) -> Result<Answer, StorageError> {
-        let mut streams = match decide(&mut self.stage, &append)? {
-            Decision::Accept(streams) => streams,
+        let (mut streams, claims) = match decide(&mut self.stage, &append)? {
+            Decision::Accept(streams, claims) => (streams, claims),
             Decision::Replay(appended) => return Ok(Ok(appended)),
             Decision::Refuse(error) => return Ok(Err(error)),
         };
         let frames = Frame::split(&append.frames).zip(&append.events);
-        let own = self.own_events(&append, &streams)?;
+        let own = own::events(&mut self.stage, &append, &streams, claims)?;
         for (i, (frame, (part, _))) in frames.enumerate() {
             let len = &mut streams[*part].1;
             self.stage_frame(frame, Revision(*len), own.is_empty() && i + 1 == append.events.len())?;
@@ -116,7 +114,8 @@ impl Writer {
         }
         let last_given = self.stage.head();
         for (i, event) in own.iter().enumerate() {
-            self.stage_own(event, i + 1 == own.len())?;
+            let (frame, revision) = event.frame(&mut self.stage)?;
+            self.stage_frame(Frame(&frame), revision, i + 1 == own.len())?;
         }
 
         let has_events = !append.events.is_empty();
@@ -129,60 +128,6 @@ impl Writer {
         });
         let position = if has_events { last_given } else { self.stage.head() };
         Ok(Ok(Appended { position, streams: streams.collect(), replayed: false }))
-    }
-
-    /// The events that the store itself adds to an accepted append: a deletion, or the revival of each
-    /// soft-deleted stream that it writes or gives metadata.
-    fn own_events(&mut self, append: &Append, streams: &[(Term, u64)]) -> Result<Vec<Own>, StorageError> {
-        if let Some(deletion) = append.deletion {
-            let stream = append.parts[0].stream.clone();
-            return Ok(vec![match deletion {
-                Deletion::Soft => Own::SoftDelete { stream },
-                Deletion::Tombstone => Own::Tombstone { stream },
-            }]);
-        }
-        let mut own = Vec::new();
-        for (part, (term, _)) in append.parts.iter().zip(streams) {
-            if !part.writes || part.soft_deletes {
-                continue;
-            }
-            let described = names::described_by(&part.stream).filter(|_| part.events > 0);
-            let term = described.map_or(*term, |stream| self.stage.term(Kind::Stream, stream));
-            let list = self.stage.fetch(term)?;
-            if list.is_soft_deleted() && !list.tombstoned {
-                let stream = described.unwrap_or(&part.stream).to_owned();
-                own.push(Own::Revive { stream, first: Revision(list.len()) });
-            }
-        }
-        Ok(own)
-    }
-
-    fn stage_own(&mut self, own: &Own, is_last: bool) -> Result<(), StorageError> {
-        let (stream, event) = match own {
-            Own::Tombstone { stream } => (stream.clone(), NewEvent::new(names::TOMBSTONE)),
-            Own::SoftDelete { stream } => {
-                let json = StreamMetadata::json_once_deleted(self.stream_list(stream)?.metadata.as_deref());
-                (names::metadata_stream(stream), NewEvent::new(names::METADATA).json(json))
-            }
-            Own::Revive { stream, first } => {
-                let list = self.stream_list(stream)?;
-                let metadata: &StreamMetadata = list.metadata.as_ref().expect("it was soft-deleted");
-                let json = metadata.json_truncated_before(*first);
-                (names::metadata_stream(stream), NewEvent::new(names::METADATA).json(json))
-            }
-        };
-        let revision = match own {
-            Own::Tombstone { .. } => Revision::DELETED,
-            _ => Revision(self.stream_list(&stream)?.len()),
-        };
-        let mut frame = Vec::new();
-        event.encode(&stream, flag::FIRST_IN_STREAM, &mut frame).expect("the store's own events are valid");
-        self.stage_frame(Frame(&frame), revision, is_last)
-    }
-
-    fn stream_list(&mut self, stream: &str) -> Result<&List, StorageError> {
-        let term = self.stage.term(Kind::Stream, stream);
-        self.stage.fetch(term)
     }
 
     fn stage_frame(
@@ -206,18 +151,4 @@ impl Drop for Writer {
     fn drop(&mut self) {
         self.flusher.stop();
     }
-}
-
-enum Own {
-    SoftDelete {
-        stream: String,
-    },
-    Tombstone {
-        stream: String,
-    },
-    /// Sets `$tb` to the first revision of the stream's new life.
-    Revive {
-        stream: String,
-        first: Revision,
-    },
 }

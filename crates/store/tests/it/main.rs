@@ -5,6 +5,7 @@ mod faulty_disk;
 mod following;
 mod format;
 mod model;
+mod owners;
 mod random;
 mod reads;
 mod recovery;

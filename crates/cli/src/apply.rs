@@ -1,0 +1,98 @@
+//! `annals apply`: stores definitions in the log, all or nothing.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::client::{self, Client, escaped};
+use crate::output::{self, printable};
+use crate::scripts;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A definition's file is named NAME.projection.js.\n\nExample:\n  annals apply app/ --wait"
+)]
+pub struct Args {
+    /// Files, or folders to look for them in
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Check the files and show what would change, but change nothing
+    #[arg(long, conflicts_with = "wait")]
+    plan: bool,
+    /// Return once each has caught up with the log, and fail if one faults
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    client: client::Args,
+    #[command(flatten)]
+    output: output::Args,
+}
+
+#[derive(Deserialize)]
+struct Applied {
+    changes: Box<RawValue>,
+    position: u64,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    kind: String,
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    state: String,
+    position: u64,
+    error: Option<String>,
+}
+
+pub fn run(Args { paths, plan, wait, client, output }: Args) -> Result<()> {
+    let found = scripts::find(&paths)?;
+    for path in &found.left_out {
+        let path = printable(&path.to_string_lossy(), &[]);
+        eprintln!("{path} is left out; to apply it, name it NAME.projection.js");
+    }
+    ensure!(!found.definitions.is_empty(), "there is no definition there; name each file NAME.projection.js");
+    let files = found.definitions.iter().map(|path| Ok((path.to_string_lossy(), scripts::read(path)?)));
+    let body = json!({"files": files.collect::<Result<BTreeMap<_, _>>>()?, "plan": plan});
+
+    let client = client.connect()?;
+    let applied: Applied = serde_json::from_str(&client.post(
+        "/v1/definitions",
+        "application/json",
+        body.to_string().as_bytes(),
+    )?)?;
+    output.print_list(&["kind", "name", "change", "note"], applied.changes.get())?;
+    if plan {
+        eprintln!("This is a plan, and nothing was changed.");
+    }
+    let changes: Vec<Named> = serde_json::from_str(applied.changes.get())?;
+    changes.iter().filter(|_| wait).try_for_each(|named| wait_for(&client, named, applied.position))
+}
+
+fn wait_for(client: &Client, Named { kind, name }: &Named, position: u64) -> Result<()> {
+    let (path, progress) =
+        (format!("/v1/consumers/{kind}/{}", escaped(name)), output::progress("Catching up", position));
+    loop {
+        let status: Status = serde_json::from_str(&client.send(Method::GET, &path, None)?)?;
+        match &*status.state {
+            "faulted" => {
+                bail!("{kind} {name} is stored, but has stopped: {}", status.error.unwrap_or_default())
+            }
+            _ if status.position >= position => return Ok(()),
+            "paused" => {
+                bail!("{kind} {name} is stored, but is paused; resume it with `annals consumers resume`")
+            }
+            _ => progress.set_position(status.position),
+        }
+        sleep(Duration::from_millis(20));
+    }
+}

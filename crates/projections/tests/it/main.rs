@@ -1,0 +1,6 @@
+//! Projections on a real store, with no server around them.
+
+mod api;
+mod output;
+mod states;
+mod support;

@@ -1,0 +1,69 @@
+//! Why a script stopped, and where.
+
+use rquickjs::{Coerced, Ctx, Error, Value};
+
+use crate::limits;
+
+/// A cause can quote an event, and is shown in lists.
+const CAUSE_CHARS: usize = 1000;
+
+/// Why a script stopped, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file}{}: {cause}", line.map(|line| format!(":{line}")).unwrap_or_default())]
+pub struct ScriptError {
+    /// The name of its file.
+    pub file: String,
+    /// Counted from 1, if the fault has a place.
+    pub line: Option<u32>,
+    /// What went wrong.
+    pub cause: String,
+}
+
+impl ScriptError {
+    /// A fault of the script as a whole.
+    pub fn new(file: &str, cause: impl ToString) -> Self {
+        Self {
+            file: file.to_owned(),
+            line: None,
+            cause: cause.to_string().chars().take(CAUSE_CHARS).collect(),
+        }
+    }
+
+    /// Takes the exception that `error` stands for.
+    pub(crate) fn catch(ctx: &Ctx<'_>, file: &str, error: &Error) -> Self {
+        let thrown = match error {
+            Error::Exception => ctx.catch(),
+            Error::Allocation => Value::new_null(ctx.clone()),
+            other => return Self::new(file, other),
+        };
+        let text = |value: Value<'_>| value.get::<Coerced<String>>().map(|text| text.0).unwrap_or_default();
+        let stack = thrown.as_object().and_then(|error| error.get("stack").ok()).map(text);
+        let cause = match text(thrown.clone()) {
+            // With no memory left even for an error, the engine throws null.
+            cause if cause.is_empty() || thrown.is_null() || cause.ends_with("Error: out of memory") => {
+                format!(
+                    "it needs more than the {} MiB of memory that a script may use; keep less, or partition its state",
+                    limits::MEMORY_BYTES >> 20
+                )
+            }
+            cause if thrown.is_error() => cause,
+            _ if thrown.is_object()
+                && let Ok(Some(json)) = ctx.json_stringify(&thrown) =>
+            {
+                format!("it threw {}", text(json.into_value()))
+            }
+            cause => format!("it threw {cause}"),
+        };
+        // Looking at what was thrown can throw in turn.
+        ctx.catch();
+        Self { line: stack.and_then(|stack| line_in(&stack, file)), ..Self::new(file, cause) }
+    }
+}
+
+/// The innermost line of `file` in a stack trace.
+fn line_in(stack: &str, file: &str) -> Option<u32> {
+    stack
+        .split(&format!("{file}:"))
+        .skip(1)
+        .find_map(|rest| rest.split([':', ')', '\n']).next()?.parse().ok())
+}

@@ -1,0 +1,22 @@
+//! The JavaScript sandbox, on QuickJS.
+//!
+//! - A script reaches nothing but what its host gives it. There are no files, sockets, timers or imports.
+//! - Each script has a thread and a heap of its own, and [`limits`] on time, memory and stack.
+//! - A replay gives the same result. The clock is the event's `recorded`, the zone is UTC, and `Math.random` is
+//!   seeded from the event's id. A value that is [saved](save) comes back as it was.
+
+mod clock;
+mod error;
+mod event;
+pub mod limits;
+mod meter;
+mod plain;
+mod sandbox;
+mod values;
+mod worker;
+
+pub use error::ScriptError;
+pub use event::{EventObject, Field};
+pub use sandbox::Sandbox;
+pub use values::{Saved, parse, restore, save, to_json};
+pub use worker::{Requests, Worker};

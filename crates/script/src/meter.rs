@@ -1,0 +1,47 @@
+//! Times one call at a time, in processor time.
+//!
+//! Reading that clock is a system call, which would cost as much as a small handler. So it is read only when the
+//! engine polls, about every 10,000 steps.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+pub(crate) struct Meter {
+    began: Cell<Instant>,
+    allowed: Cell<Duration>,
+    used: Cell<Duration>,
+    last_poll: Cell<Duration>,
+    abandoned: Arc<AtomicBool>,
+}
+
+impl Meter {
+    pub fn new(abandoned: Arc<AtomicBool>) -> Self {
+        let (allowed, used, last_poll) = Default::default();
+        Self { began: Cell::new(Instant::now()), allowed, used, last_poll, abandoned }
+    }
+
+    #[inline]
+    pub fn begin(&self, allowed: Duration) {
+        self.began.set(Instant::now());
+        self.allowed.set(allowed);
+        self.used.set(Duration::ZERO);
+    }
+
+    /// Whether the call must stop.
+    pub fn poll(&self) -> bool {
+        let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        let since_poll = now.saturating_sub(self.last_poll.replace(now));
+        // The last poll may have been in an earlier call.
+        self.used.set((self.used.get() + since_poll).min(self.began.get().elapsed()));
+        self.exceeded().is_some() || self.abandoned.load(Ordering::Relaxed)
+    }
+
+    /// The limit, if the call has passed it.
+    pub fn exceeded(&self) -> Option<Duration> {
+        Some(self.allowed.get()).filter(|allowed| self.used.get() > *allowed)
+    }
+}

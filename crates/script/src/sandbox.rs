@@ -1,0 +1,150 @@
+//! One script's engine.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use annals_store::Event;
+use rquickjs::context::{EvalOptions, intrinsic};
+use rquickjs::function::IntoArgs;
+use rquickjs::{Class, Context, Ctx, FromJs, Function, Result, Runtime, Value};
+
+use crate::clock::Clock;
+use crate::event::Shape;
+use crate::meter::Meter;
+use crate::values::Helpers;
+use crate::{EventObject, Field, ScriptError, limits};
+
+/// All of the language but `performance` and weak references, which would differ from run to run.
+type Intrinsics = (
+    (intrinsic::Date, intrinsic::Eval, intrinsic::RegExpCompiler, intrinsic::RegExp, intrinsic::Json),
+    (intrinsic::Proxy, intrinsic::MapSet, intrinsic::TypedArrays, intrinsic::Promise),
+);
+
+/// One script's engine. It exists only on its [`Worker`](crate::Worker)'s thread.
+///
+/// After an error the script's values may be half changed, so its host starts again with a new sandbox.
+pub struct Sandbox<'js> {
+    ctx: Ctx<'js>,
+    file: String,
+    clock: Rc<Clock>,
+    meter: Rc<Meter>,
+}
+
+impl Sandbox<'_> {
+    pub(crate) fn open(
+        file: &str,
+        fields: &'static [Field],
+        abandoned: Arc<AtomicBool>,
+        then: impl for<'js> FnOnce(&Sandbox<'js>),
+    ) -> Result<()> {
+        let (runtime, meter) = (Runtime::new()?, Rc::new(Meter::new(abandoned)));
+        runtime.set_memory_limit(limits::MEMORY_BYTES);
+        runtime.set_max_stack_size(limits::STACK_BYTES);
+        let polled = meter.clone();
+        runtime.set_interrupt_handler(Some(Box::new(move || polled.poll())));
+        meter.begin(limits::LONGEST_CALL_TIME);
+        Context::custom::<Intrinsics>(&runtime)?.with(|ctx| {
+            let clock = Clock::install(&ctx)?;
+            Helpers::install(&ctx)?;
+            Shape::install(&ctx, fields)?;
+            ctx.globals().remove("eval")?;
+            ctx.globals().remove("queueMicrotask")?;
+            then(&Sandbox { ctx, file: file.to_owned(), clock, meter });
+            Ok(())
+        })
+    }
+}
+
+impl<'js> Sandbox<'js> {
+    /// The engine, for making values.
+    pub fn ctx(&self) -> &Ctx<'js> {
+        &self.ctx
+    }
+
+    /// The value of the host's own JavaScript. Errors in it are put down to the script's line that called it.
+    pub fn host_code<T: FromJs<'js>>(&self, name: &str, text: &str) -> Result<T> {
+        evaluate(&self.ctx, name, text)
+    }
+
+    /// Runs the script's top level, as a classic script in sloppy mode.
+    pub fn run(&self, text: &str) -> std::result::Result<(), ScriptError> {
+        if text.len() > limits::SCRIPT_BYTES {
+            let (size, limit) = (text.len(), limits::SCRIPT_BYTES);
+            return Err(self.refuse(format!("it is {size} bytes long, and the limit is {limit}; shorten it")));
+        }
+        if text.contains('\0') {
+            return Err(self.refuse("it holds a NUL character, so it may not be text; save it as UTF-8"));
+        }
+        self.timed(limits::LOAD_TIME, || evaluate::<Value>(&self.ctx, &self.file, text).map(drop))
+    }
+
+    /// Sets the clock and the random numbers by `event`, and makes the object that stands for it.
+    #[inline]
+    pub fn enter(&self, event: &Event) -> std::result::Result<Class<'js, EventObject<'js>>, ScriptError> {
+        self.clock.set(event.resolved());
+        EventObject::make(&self.ctx, event).map_err(|error| self.fault(&error))
+    }
+
+    /// Calls one of the script's functions.
+    #[inline]
+    pub fn call(
+        &self,
+        allowed: Duration,
+        function: &Function<'js>,
+        arguments: impl IntoArgs<'js>,
+    ) -> std::result::Result<Value<'js>, ScriptError> {
+        let outcome =
+            match self.timed(allowed, || function.call::<_, Value>(arguments)) {
+                Ok(value) if value.is_promise() => Err(self
+                    .refuse("a function returned a promise, and nothing can be waited for; remove `async`")),
+                outcome => outcome,
+            };
+        // What is thrown has no line unless it is an `Error`.
+        outcome.map_err(|error| ScriptError {
+            line: error.line.or_else(|| function.get("lineNumber").ok()),
+            ..error
+        })
+    }
+
+    /// Does the host's own work on the script's values. That can run the script too, through a getter.
+    #[inline]
+    pub fn work<T>(&self, work: impl FnOnce() -> Result<T>) -> std::result::Result<T, ScriptError> {
+        self.timed(limits::LONGEST_CALL_TIME, work)
+    }
+
+    /// A fault of the script as a whole.
+    pub fn refuse(&self, cause: impl ToString) -> ScriptError {
+        ScriptError::new(&self.file, cause)
+    }
+
+    #[inline]
+    fn timed<T>(
+        &self,
+        allowed: Duration,
+        work: impl FnOnce() -> Result<T>,
+    ) -> std::result::Result<T, ScriptError> {
+        self.meter.begin(allowed);
+        work().map_err(|error| self.fault(&error))
+    }
+
+    #[cold]
+    fn fault(&self, error: &rquickjs::Error) -> ScriptError {
+        let exceeded = self.meter.exceeded();
+        self.meter.begin(limits::CALL_TIME);
+        let mut fault = ScriptError::catch(&self.ctx, &self.file, error);
+        if let Some(limit) = exceeded {
+            let limit = limit.as_millis();
+            fault.cause =
+                format!("it ran for more than {limit} ms, which is the limit; look for an endless loop");
+        }
+        fault
+    }
+}
+
+pub(crate) fn evaluate<'js, T: FromJs<'js>>(ctx: &Ctx<'js>, file: &str, text: &str) -> Result<T> {
+    let mut options = EvalOptions::default();
+    (options.strict, options.filename) = (false, Some(file.to_owned()));
+    ctx.eval_with_options(text, options)
+}
