@@ -1,4 +1,4 @@
-//! Measures Annals side by side with UmaDB, PostgreSQL and NATS. `bench/run` builds and starts it.
+//! Measures Annals side by side with UmaDB, PostgreSQL, NATS and Node. `bench/run` builds and starts it.
 //!
 //! - Contenders take turns, round by round, and a figure is the median of its rounds.
 //! - Every client runs on one thread, does the same work with what it reads, and checks its results.
@@ -6,6 +6,7 @@
 mod ceiling;
 mod contenders;
 mod data;
+mod fold;
 mod groups;
 mod report;
 mod scale;
@@ -24,7 +25,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Command {
-    /// Measures Annals side by side with UmaDB, PostgreSQL and NATS
+    /// Measures Annals side by side with UmaDB, PostgreSQL, NATS and Node
     #[command(override_usage = "bench/run [OPTIONS]")]
     Measure(Args),
     /// Serves gRPC calls without doing anything
@@ -44,7 +45,7 @@ pub struct Args {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, scale
+    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, scale
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
     /// Only these contenders, such as "Annals HTTP,PostgreSQL"
@@ -84,6 +85,7 @@ fn main() -> Result<()> {
         if args.wants_row("group") {
             rows.extend(groups::measure(&args).await?);
         }
+        rows.extend(fold::measure(&args).await?);
         if args.wants_row("scale") {
             rows.extend(scale::measure(&args).await?);
         }

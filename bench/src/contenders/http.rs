@@ -121,10 +121,14 @@ impl Http {
     }
 
     pub async fn get_json(&self, path: String) -> Result<serde_json::Value> {
-        let mut open = self.open().await?;
-        Ok(serde_json::from_slice(
-            &open.send(path, "application/json", Vec::new()).await?.collect().await?.to_bytes(),
-        )?)
+        Ok(serde_json::from_str(&self.text(path, None).await?)?)
+    }
+
+    /// The answer to a GET, or with a body, to a POST.
+    pub async fn text(&self, path: String, body: Option<serde_json::Value>) -> Result<String> {
+        let (mut open, body) = (self.open().await?, body.map(|body| body.to_string()).unwrap_or_default());
+        let answer = open.send(path, "application/json", body.into()).await?.collect().await?;
+        Ok(String::from_utf8(answer.to_bytes().into())?)
     }
 
     /// Pulls and acknowledges `events` from a group, one batch after another.
