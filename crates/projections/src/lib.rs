@@ -17,6 +17,7 @@ mod projection;
 mod query;
 mod runner;
 mod script;
+mod slots;
 mod spec;
 mod states;
 

@@ -40,7 +40,7 @@ enum Reply {
 }
 
 /// A failure, with the place of the event at fault if that is known.
-type Failed = (Option<usize>, Stop);
+pub(crate) type Failed = (Option<usize>, Stop);
 
 pub(crate) struct Runner {
     /// A request with no events asks how the script has loaded.

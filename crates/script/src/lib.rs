@@ -10,6 +10,7 @@ mod error;
 mod event;
 pub mod limits;
 mod meter;
+mod parse;
 mod plain;
 mod sandbox;
 mod values;
@@ -17,6 +18,7 @@ mod worker;
 
 pub use error::ScriptError;
 pub use event::{EventObject, Field};
+pub use parse::parse;
 pub use sandbox::Sandbox;
-pub use values::{Saved, parse, restore, save, to_json};
+pub use values::{Saved, restore, save, to_json};
 pub use worker::{Requests, Worker};

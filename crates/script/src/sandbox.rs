@@ -13,6 +13,7 @@ use rquickjs::{Class, Context, Ctx, FromJs, Function, Result, Runtime, Value};
 use crate::clock::Clock;
 use crate::event::Shape;
 use crate::meter::Meter;
+use crate::parse::Keys;
 use crate::values::Helpers;
 use crate::{EventObject, Field, ScriptError, limits};
 
@@ -48,6 +49,7 @@ impl Sandbox<'_> {
         Context::custom::<Intrinsics>(&runtime)?.with(|ctx| {
             let clock = Clock::install(&ctx)?;
             Helpers::install(&ctx)?;
+            ctx.store_userdata(Keys::default()).expect("nothing is borrowed yet");
             Shape::install(&ctx, fields)?;
             ctx.globals().remove("eval")?;
             ctx.globals().remove("queueMicrotask")?;

@@ -1,10 +1,10 @@
-//! Values into and out of a script.
+//! A script's values as text, to be shown or to be restored.
 
 use annals_store::limits::check_depth;
 use rquickjs::{Ctx, Exception, Function, JsLifetime, Object, Result, Value};
 
 use crate::sandbox::evaluate;
-use crate::{limits, plain};
+use crate::{limits, parse, plain};
 
 /// A value as text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,13 +35,6 @@ impl<'js> Helpers<'js> {
     pub fn with<T>(ctx: &Ctx<'js>, then: impl FnOnce(&Self) -> T) -> T {
         then(&ctx.userdata::<Self>().expect("every sandbox has them"))
     }
-}
-
-/// A value from JSON.
-pub fn parse<'js>(ctx: &Ctx<'js>, json: &[u8]) -> Result<Value<'js>> {
-    let mut text = Vec::with_capacity(json.len() + 1);
-    text.extend_from_slice(json);
-    ctx.json_parse(text)
 }
 
 /// A value as JSON. A map is written as an object, a set as a list and a big integer as a string.

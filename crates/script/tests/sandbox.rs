@@ -176,3 +176,46 @@ fn a_saved_value_comes_back_equal() {
         r#"{"s":[1],"m":{"k":"2"},"d":"1970-01-01T00:00:00.000Z","n":null}"#
     );
 }
+
+#[test]
+fn json_is_read_as_the_engine_would_read_it() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut number = |_| match random.u8(..3) {
+        0 => format!("{:e}", f64::from_bits(random.u64(..0x7ff << 52))),
+        1 => format!("-{}.{}", random.u64(..), random.u128(..)),
+        _ => (random.i128(..) >> random.u8(..128)).to_string(),
+    };
+    let odd = [
+        "-0",
+        "-0.0",
+        "0e0",
+        "-0e5",
+        "1.0",
+        "1e999",
+        "-1e-999",
+        "2147483648",
+        "-2147483649",
+        "9007199254740993",
+        " null ",
+        r#""\ud800""#,
+        r#""\ud83d\ude00 é \u0000 \/""#,
+        r#"{"b":1,"2":2,"1":3,"b":4,"":5,"\u00e9":6,"é":7,"\u0000":8}"#,
+        r#"{"__proto__":{"a":1},"toString":2,"length":[[],{}]}"#,
+        r#"{"\udc00":1}"#,
+    ];
+    let texts: Vec<String> = (0..3000).map(&mut number).chain(odd.map(String::from)).collect();
+    inside(move |sandbox| {
+        let same = "same = (text, value, other = JSON.parse(text)) =>
+            Object(value) === value ? JSON.stringify(value) === JSON.stringify(other) : Object.is(value, other)";
+        sandbox.run(same).unwrap();
+        let same: Function = sandbox.ctx().globals().get("same").unwrap();
+        for text in &texts {
+            let value = annals_script::parse(sandbox.ctx(), text.as_bytes()).unwrap();
+            assert_eq!(
+                sandbox.call(limits::CALL_TIME, &same, (text, value)).unwrap().as_bool(),
+                Some(true),
+                "{text}"
+            );
+        }
+    });
+}

@@ -106,11 +106,14 @@ fn partitions_have_states_of_their_own() {
     assert_eq!(world.fold(&by_stream), json!({"order-1": [1, 4], "order-2": [3]}));
     let by_key = format!("fromAll().partitionBy((e) => e.data.by).when({{ {LIST} }})");
     assert_eq!(world.fold(&by_key), json!({"ola": [1, 4], "7": [3]}));
-    let one_initial = "var first = { all: [] }; fromCategory('order').foreachStream()
-        .when({ $init: () => first, $created: (s, e) => s.all.push(e.partition), Placed(s, e) { s.all.push(e.data.n) } })";
+    let one_initial = "var none = []; fromAll().partitionBy((e) => e.data.n)
+        .when({ $init: () => ({ all: none }), $created: (s, e) => s.all.push(e.partition), $any(s, e) { s.all.push(e.data.n) } })";
     assert_eq!(
         world.fold(one_initial),
-        json!({"order-1": {"all": ["order-1", 1]}, "order-2": {"all": ["order-2", 3]}})
+        [1, 2, 3, 4, 6]
+            .map(|n| (n.to_string(), json!({"all": [n.to_string(), n]})))
+            .into_iter()
+            .collect::<serde_json::Value>()
     );
     let long = world.fold(
         "fromCategory('order').partitionBy((e) => 'x'.repeat(2000) + e.streamId).whenAny((s, e) => e.data.n)",
