@@ -57,7 +57,7 @@ withServer("gets the error types that it knows", {}, async (client) => {
   await client.tombstoneStream("a");
   await assert.rejects(client.appendToStream("a", event("Late")), kurrent.StreamDeletedError);
   await assert.rejects(collect(client.readStream("a")), kurrent.StreamDeletedError);
-  await assert.rejects(client.appendToStream("$ce-a", event("Stray")), kurrent.AccessDeniedError);
+  await assert.rejects(client.appendToStream("$ce-a", event("Stray")), /belongs to \$by_category/);
 });
 
 withServer("appends to several streams at once", {}, async (client) => {

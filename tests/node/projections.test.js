@@ -2,8 +2,6 @@
 
 import assert from "node:assert/strict";
 
-import * as kurrent from "@kurrent/kurrentdb-client";
-
 import { collect, event, withServer } from "./support.js";
 
 const TOTALS = `
@@ -24,7 +22,7 @@ withServer("a projection folds, links, resets and is deleted", {}, async (client
     await client.resetProjection("totals");
   }
   await annals(["consumers", "wait", "projection", "totals", String(position.commit)]);
-  await assert.rejects(client.appendToStream("shop-north", event("Stray")), kurrent.AccessDeniedError);
+  await assert.rejects(client.appendToStream("shop-north", event("Stray")), /belongs to projection totals/);
 
   await client.disableProjection("totals");
   assert.equal((await client.getProjectionStatus("totals")).status, "Stopped");

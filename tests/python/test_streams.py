@@ -153,7 +153,7 @@ def test_links_resolve_and_built_in_streams_take_no_appends(client):
     placed, malformed = client.get_stream("picked", resolve_links=True)
     assert (placed.type, placed.link.stream_name, malformed.data) == ("Placed", "picked", b"x@y")
     assert [(link.type, link.data) for link in client.get_stream("$category-order")] == [("$@", b"order-1")]
-    with pytest.raises(exceptions.AccessDeniedError):
+    with pytest.raises(exceptions.BadRequestError, match="belongs to"):
         append(client, "$ce-order", event())
 
 

@@ -235,7 +235,10 @@ fn refusal(error: AppendError) -> Result<Failure, Status> {
 fn invalid(error: Invalid) -> Failure {
     let code = Code::InvalidArgument;
     let failure = match &error {
-        Invalid::ReadOnly { .. } => failure(Code::PermissionDenied, client::AccessDenied {}),
+        // Clients drop the text of this detail, so a stream that has an owner to name is a bad request.
+        Invalid::ReadOnly { stream, .. } if stream == "$all" => {
+            failure(Code::PermissionDenied, client::AccessDenied {})
+        }
         Invalid::AppendTooLarge { .. } => {
             failure(code, client::MaximumAppendSizeExceeded { limit: limits::APPEND_BYTES as u32 })
         }

@@ -104,12 +104,7 @@ fn plan(definitions: &Definitions, file: &str, text: String) -> Result<(Change, 
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let old = definitions.get(&name).ok().map(|entry| entry.projection.spec().clone());
     let options = Options { emit: true, ..old.as_ref().map(|old| old.options.clone()).unwrap_or_default() };
-    annals_projections::check(Spec {
-        name: name.clone(),
-        text: text.clone(),
-        run: 0,
-        options: options.clone(),
-    })?;
+    annals_projections::check(Spec::unstored(name.clone(), text.clone()))?;
     let (change, note) = match old {
         None => ("created", None),
         Some(old) if old.text == text && old.options == options => (UNCHANGED, None),

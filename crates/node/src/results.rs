@@ -94,6 +94,7 @@ impl Session {
 
     /// Runs a script over the log as it is now, and writes nothing. `file` is for its errors.
     pub async fn query(&self, file: String, text: String) -> Result<Answer, Error> {
+        self.check_operator()?;
         self.check_reads(ALL)?;
         let turn = self.parts().queries.clone().acquire_owned().await.expect("it is never closed");
         let store = self.store().clone();

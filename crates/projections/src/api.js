@@ -54,6 +54,7 @@
     when(named) {
       for (const [name, handler] of Object.entries(need("when", named, "object"))) {
         if (typeof handler === "function") on(name, /** @type {Handler} */ (handler));
+        else if (name === "$init" || name === "$initShared") on(name, () => handler);
       }
     },
     whenAny: (handler) => on("$any", handler),
@@ -104,6 +105,7 @@
         const known = "resultStreamName, $includeLinks, biState, reorderEvents and processingLag";
         throw new TypeError(`${name} is not an option; there are ${known}`);
       }
+      if (value === "" || value === null || value === undefined) continue;
       need(name, value, type);
       if (key) Reflect.set(outline, key, value);
     }

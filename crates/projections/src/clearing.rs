@@ -1,4 +1,4 @@
-//! Removes what a run has emitted, once that run is over.
+//! Removes what a projection has emitted, at a reset or with the projection itself.
 
 use annals_store::{Append, AppendError, Invalid, ReadError, Store};
 use serde::{Deserialize, Serialize};
@@ -6,18 +6,20 @@ use serde::{Deserialize, Serialize};
 use crate::Spec;
 use crate::spec::{self, RESULTS_PREFIX};
 
-const STREAMS_PER_APPEND: usize = 2000;
+/// Other writers wait for each of these appends.
+const STREAMS_PER_APPEND: usize = 500;
 
-/// The removal of a run's output. It can take many appends, so it is recorded first, and is safe to repeat.
+/// The removal of a projection's output. It can take many appends, so it is recorded first, and can be repeated until the
+/// projection runs again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Clearing {
     name: String,
-    run: u64,
+    first_run: u64,
     /// Leave the `$projections-` streams, as KurrentDB's delete does.
     keeps_results: bool,
 }
 
-/// Why a run's output has not all been removed.
+/// Why a projection's output has not all been removed.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message is its variant's documentation")]
 pub enum ClearError {
@@ -28,21 +30,21 @@ pub enum ClearError {
 }
 
 impl Spec {
-    /// Adds the end of its run to `append`. Others may then write and delete its streams.
+    /// Adds the end of its claims to `append`. Others may then write and delete its streams.
     pub fn retire(&self, append: &mut Append) -> Result<(), Invalid> {
-        append.retire(&spec::owner(&self.name, self.run))
+        append.retire(&spec::owner(&self.name, self.first_run))
     }
 
-    /// The removal of its run's output.
+    /// The removal of its output.
     pub fn clearing(&self, keeps_results: bool) -> Clearing {
-        Clearing { name: self.name.clone(), run: self.run, keeps_results }
+        Clearing { name: self.name.clone(), first_run: self.first_run, keeps_results }
     }
 }
 
 impl Clearing {
-    /// Blocks until it is done. A stream that someone else has written since the run retired is left alone.
+    /// Blocks until it is done. A stream that someone else has written since its removal is left alone.
     pub fn carry_out(&self, store: &Store) -> Result<(), ClearError> {
-        let owner = spec::owner(&self.name, self.run);
+        let owner = spec::owner(&self.name, self.first_run);
         let mut claimed = store.claimed_by(&owner)?.peekable();
         while claimed.peek().is_some() {
             let mut streams = claimed.by_ref().take(STREAMS_PER_APPEND).collect::<Result<Vec<_>, _>>()?;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use annals_script::{Sandbox, ScriptError, restore, save, to_json};
+use annals_script::{Sandbox, ScriptError, copy_if_small, restore, save, to_json};
 use annals_store::Event;
 use rquickjs::function::IntoArgs;
 use rquickjs::{Coerced, Function, IntoJs, Null, Object, Value};
@@ -114,7 +114,11 @@ impl<'a, 'js> Fold<'a, 'js> {
                         self.sandbox.work(|| object.get(field))?
                     }
                 };
-                if returned.is_undefined() { given } else { returned }
+                match returned.is_undefined() || returned == given {
+                    true => given,
+                    // It may be a constant, as in `Cleared: () => EMPTY`, which later events must not change.
+                    false => self.sandbox.work(|| copy_if_small(returned))?,
+                }
             }
         };
         self.keep(place, state)?;
@@ -222,7 +226,14 @@ impl<'a, 'js> Fold<'a, 'js> {
 
     fn record(&mut self, place: Place) -> Result<Record, Stop> {
         let slot = &self.slots[place];
-        let state = self.sandbox.work(|| save(&slot.state))?;
+        let state = self.sandbox.work(|| save(&slot.state)).map_err(|error| {
+            let of =
+                slot.partition.as_deref().filter(|name| !name.is_empty()).map(|name| format!(" of {name}"));
+            ScriptError {
+                cause: format!("the state{} cannot be kept: {}", of.unwrap_or_default(), error.cause),
+                ..error
+            }
+        })?;
         if self.script.transforms.is_empty() || slot.partition.is_none() || slot.state.is_null() {
             return Ok(Record { state, result: String::new() });
         }

@@ -3,7 +3,7 @@
 //! - A batch's states, emitted events and checkpoint are one append, so each event takes effect once.
 //! - States are read back from the log, so only those in use are in memory, and only durable ones are shown.
 //! - A projection is the [`Owner`](annals_store::Owner) of the streams that it emits to.
-//! - Each run has its own states, checkpoint and claims. A reset is a new run, and leaves nothing to trip over.
+//! - Each run has its own states and checkpoint. A reset is a new run, and leaves nothing to trip over.
 
 mod clearing;
 mod fields;

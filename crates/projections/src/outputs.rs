@@ -47,7 +47,7 @@ struct Metadata<'a> {
 impl Outputs {
     pub fn new(spec: Arc<Spec>) -> Rc<RefCell<Self>> {
         let (append, emitted, log, cause, refusal) = Default::default();
-        let owner = spec::owner(&spec.name, spec.run);
+        let owner = spec::owner(&spec.name, spec.first_run);
         Rc::new(RefCell::new(Self { spec, owner, append, emitted, log, cause, refusal }))
     }
 

@@ -8,7 +8,7 @@ use annals_consumers::{
     Backoff, Batch, Checkpointing, Consumer, Consumers, Failure, Handler, Plan, Source, WhenExhausted,
 };
 use annals_script::ScriptError;
-use annals_store::{Append, ReadError};
+use annals_store::{Append, Position, ReadError};
 
 use crate::keeper::Keeper;
 use crate::runner::{Runner, Stop};
@@ -72,6 +72,7 @@ impl Projection {
             load_error: load_error.clone(),
             counters: counters.clone(),
             runner: None,
+            stuck: None,
         };
         let consumer = consumers.start(KIND, &spec.name, plan, handler)?;
         Ok(Self { spec, consumer, states, load_error, counters })
@@ -141,6 +142,8 @@ struct Folding {
     load_error: Option<ScriptError>,
     counters: Arc<Counters>,
     runner: Option<Runner>,
+    /// An event that the script never came back from. Each further try could cost another thread.
+    stuck: Option<(Position, ScriptError)>,
 }
 
 impl Handler for Folding {
@@ -151,13 +154,22 @@ impl Handler for Folding {
     }
 
     fn handle(&mut self, batch: &Batch, out: &mut Append) -> Result<usize, Failure> {
-        let began = Instant::now();
+        let (began, events) = (Instant::now(), batch.events());
+        if let Some((position, error)) = &self.stuck
+            && let index @ Some(_) = events.iter().position(|event| event.position() == *position)
+        {
+            return Err(failure((index, error.clone().into())));
+        }
         let runner = self
             .runner
             .take()
             .map_or_else(|| Runner::start(&self.spec.file(), self.spec.clone(), self.keeper.clone()), Ok);
         let mut runner = runner.map_err(|error| failure((None, error.into())))?;
-        let folded = runner.fold(batch.events().clone()).map_err(failure)?;
+        let folded = runner.fold(events.clone());
+        if let Err((Some(index), Stop::Stuck(error))) = &folded {
+            self.stuck = Some((events[*index].position(), error.clone()));
+        }
+        let folded = folded.map_err(failure)?;
         (self.runner, *out) = (Some(runner), folded.append);
         self.counters.cached.store(folded.cached as u64, Relaxed);
         self.counters.busy_micros.fetch_add(began.elapsed().as_micros() as u64, Relaxed);
@@ -167,7 +179,7 @@ impl Handler for Folding {
 
 fn failure((index, stop): (Option<usize>, Stop)) -> Failure {
     match stop {
-        Stop::Script(error) => Failure::Event { index, reason: error.to_string() },
+        Stop::Script(error) | Stop::Stuck(error) => Failure::Event { index, reason: error.to_string() },
         Stop::Read(error) => Failure::Unavailable(error.to_string()),
     }
 }

@@ -7,9 +7,9 @@ use annals_script::ScriptError;
 use annals_store::{Event, Follower, Position, ReadError, Start, Store};
 use parking_lot::Mutex;
 
+use crate::Spec;
 use crate::keeper::{InMemory, Keeper};
 use crate::runner::{Runner, Stop};
-use crate::{Options, Spec};
 
 const STEP_PAGES: usize = 32;
 const LOG_LINES: usize = 100;
@@ -52,8 +52,7 @@ pub enum QueryError {
 impl Query {
     /// Loads the script. `file` is for its errors. This blocks, as does each step.
     pub fn start(store: &Store, file: &str, text: String) -> Result<Self, QueryError> {
-        let (spec, held) =
-            (Spec { name: "$query".to_owned(), text, run: 0, options: Options::default() }, Arc::default());
+        let (spec, held) = (Spec::unstored("$query".to_owned(), text), Arc::default());
         let runner = Runner::start(file, Arc::new(spec), Keeper::Memory(Arc::clone(&held)))
             .map_err(|error| QueryError::Script { event: None, error })?;
         let answer = Answer {
@@ -79,7 +78,7 @@ impl Query {
         }
         let events: Arc<[Event]> = self.unhandled.iter().cloned().collect();
         let folded = self.runner.fold(events.clone()).map_err(|(index, stop)| match stop {
-            Stop::Script(error) => {
+            Stop::Script(error) | Stop::Stuck(error) => {
                 QueryError::Script { event: index.map(|index| events[index].place()), error }
             }
             Stop::Read(error) => error.into(),

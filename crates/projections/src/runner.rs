@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use annals_script::{ScriptError, Worker};
+use annals_script::{Lost, ScriptError, Worker};
 use annals_store::{Append, Event, ReadError};
 
 use crate::Spec;
@@ -17,6 +17,9 @@ use crate::outline::Outline;
 pub(crate) enum Stop {
     #[error(transparent)]
     Script(#[from] ScriptError),
+    /// The script's thread did not come back.
+    #[error(transparent)]
+    Stuck(ScriptError),
     #[error(transparent)]
     Read(#[from] ReadError),
 }
@@ -66,7 +69,7 @@ impl Runner {
                 (Ok(fold), Some(events)) => fold.batch(&events).map(Reply::Folded),
             });
         })?;
-        match worker.ask(None)? {
+        match worker.ask(None).map_err(|lost| lost.error)? {
             Ok(Reply::Loaded(outline, inputs)) => Ok(Self { worker, outline, inputs }),
             Err((_, Stop::Script(error))) => Err(error),
             _ => unreachable!("loading reads and folds nothing"),
@@ -75,7 +78,10 @@ impl Runner {
 
     /// Handles the first of `events`. After a failure the runner is of no more use.
     pub fn fold(&mut self, events: Arc<[Event]>) -> Result<Folded, Failed> {
-        match self.worker.ask(Some(events)).map_err(|error| (None, error.into()))?? {
+        let stuck = |Lost { error, position }| {
+            (events.iter().position(|event| event.position() == position), Stop::Stuck(error))
+        };
+        match self.worker.ask(Some(events.clone())).map_err(stuck)?? {
             Reply::Folded(folded) => Ok(folded),
             Reply::Loaded(..) => unreachable!("it was given events"),
         }

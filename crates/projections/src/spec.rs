@@ -18,6 +18,8 @@ pub struct Spec {
     pub name: String,
     /// Its script.
     pub text: String,
+    /// The number of its first run.
+    pub first_run: u64,
     /// A number that no other run of any projection has.
     pub run: u64,
     /// What its script does not say.
@@ -44,6 +46,11 @@ impl Default for Options {
 }
 
 impl Spec {
+    /// For a script that is only checked or queried, and so has no runs.
+    pub fn unstored(name: String, text: String) -> Self {
+        Self { name, text, first_run: 0, run: 0, options: Options::default() }
+    }
+
     /// The stream of its results, unless its script names another. The right to read that is the right to see its state.
     pub fn result_stream(name: &str) -> String {
         format!("{RESULTS_PREFIX}{name}-result")
@@ -58,6 +65,7 @@ impl Spec {
     }
 }
 
-pub(crate) fn owner(name: &str, run: u64) -> Owner {
-    Owner::new(&format!("{KIND} {name}"), run)
+/// It keeps its streams through resets, so that no stray write can get in while one is empty.
+pub(crate) fn owner(name: &str, first_run: u64) -> Owner {
+    Owner::new(&format!("{KIND} {name}"), first_run)
 }

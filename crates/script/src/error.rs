@@ -1,5 +1,7 @@
 //! Why a script stopped, and where.
 
+use std::time::Duration;
+
 use rquickjs::{Coerced, Ctx, Error, Value};
 
 use crate::limits;
@@ -40,11 +42,12 @@ impl ScriptError {
         let stack = thrown.as_object().and_then(|error| error.get("stack").ok()).map(text);
         let cause = match text(thrown.clone()) {
             // With no memory left even for an error, the engine throws null.
-            cause if cause.is_empty() || thrown.is_null() || cause.ends_with("Error: out of memory") => {
-                format!(
-                    "it needs more than the {} MiB of memory that a script may use; keep less, or partition its state",
-                    limits::MEMORY_BYTES >> 20
-                )
+            _ if thrown.is_null() => format!("it threw null, or {}", out_of_memory()),
+            cause if cause.is_empty() && thrown.is_error() || cause.ends_with("Error: out of memory") => {
+                out_of_memory()
+            }
+            cause if cause.ends_with("Error: not a function") => {
+                format!("{cause}; if it is a method in a state, move it out, since a state keeps only data")
             }
             cause if thrown.is_error() => cause,
             _ if thrown.is_object()
@@ -58,6 +61,17 @@ impl ScriptError {
         ctx.catch();
         Self { line: stack.and_then(|stack| line_in(&stack, file)), ..Self::new(file, cause) }
     }
+}
+
+fn out_of_memory() -> String {
+    let mib = limits::MEMORY_BYTES >> 20;
+    format!(
+        "it needs more than the {mib} MiB of memory that a script may use; keep less, or partition its state"
+    )
+}
+
+pub(crate) fn too_slow(limit: Duration) -> String {
+    format!("it ran for more than {} ms, which is the limit; look for an endless loop", limit.as_millis())
 }
 
 /// The innermost line of `file` in a stack trace.

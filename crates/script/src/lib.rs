@@ -14,11 +14,12 @@ mod parse;
 mod plain;
 mod sandbox;
 mod values;
+mod watch;
 mod worker;
 
 pub use error::ScriptError;
 pub use event::{EventObject, Field};
 pub use parse::parse;
 pub use sandbox::Sandbox;
-pub use values::{Saved, restore, save, to_json};
-pub use worker::{Requests, Worker};
+pub use values::{Saved, copy_if_small, restore, save, to_json};
+pub use worker::{Lost, Requests, Worker};

@@ -14,6 +14,9 @@ pub const CALL_TIME: Duration = Duration::from_millis(250);
 /// The most that a call can be allowed. It is also the time for saving or restoring one value.
 pub const LONGEST_CALL_TIME: Duration = Duration::from_secs(10);
 
+/// How long past its limit, by the wall clock, a call is waited for when it is in a built-in function.
+pub const OVERRUN: Duration = Duration::from_secs(5);
+
 /// Bytes in a script's heap.
 pub const MEMORY_BYTES: usize = 256 << 20;
 

@@ -5,30 +5,32 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::watch::Watch;
 
 pub(crate) struct Meter {
     began: Cell<Instant>,
     allowed: Cell<Duration>,
     used: Cell<Duration>,
     last_poll: Cell<Duration>,
-    abandoned: Arc<AtomicBool>,
+    pub watch: Arc<Watch>,
 }
 
 impl Meter {
-    pub fn new(abandoned: Arc<AtomicBool>) -> Self {
+    pub fn new(watch: Arc<Watch>) -> Self {
         let (allowed, used, last_poll) = Default::default();
-        Self { began: Cell::new(Instant::now()), allowed, used, last_poll, abandoned }
+        Self { began: Cell::new(Instant::now()), allowed, used, last_poll, watch }
     }
 
     #[inline]
-    pub fn begin(&self, allowed: Duration) {
+    pub fn time<T>(&self, allowed: Duration, call: impl FnOnce() -> T) -> T {
         self.began.set(Instant::now());
         self.allowed.set(allowed);
         self.used.set(Duration::ZERO);
+        self.watch.during(allowed, call)
     }
 
     /// Whether the call must stop.
@@ -37,7 +39,7 @@ impl Meter {
         let since_poll = now.saturating_sub(self.last_poll.replace(now));
         // The last poll may have been in an earlier call.
         self.used.set((self.used.get() + since_poll).min(self.began.get().elapsed()));
-        self.exceeded().is_some() || self.abandoned.load(Ordering::Relaxed)
+        self.exceeded().is_some() || self.watch.is_abandoned()
     }
 
     /// The limit, if the call has passed it.

@@ -8,13 +8,19 @@ use crate::values::{check_size, too_deep};
 
 struct Writer<'a, 'js> {
     out: Vec<u8>,
+    most: usize,
     object_prototype: &'a Object<'js>,
     seen: HashSet<Value<'js>>,
 }
 
-/// None if JSON would change it.
-pub(crate) fn write<'js>(value: &Value<'js>, object_prototype: &Object<'js>) -> Result<Option<String>> {
-    let mut writer = Writer { out: Vec::with_capacity(128), object_prototype, seen: HashSet::default() };
+/// None if JSON would change it, or it has more than about `most` bytes.
+pub(crate) fn write<'js>(
+    value: &Value<'js>,
+    object_prototype: &Object<'js>,
+    most: usize,
+) -> Result<Option<String>> {
+    let mut writer =
+        Writer { out: Vec::with_capacity(128), most, object_prototype, seen: HashSet::default() };
     if !writer.value(value, 0)? {
         return Ok(None);
     }
@@ -26,6 +32,9 @@ impl<'js> Writer<'_, 'js> {
     /// Each of these returns whether the value is plain.
     fn value(&mut self, value: &Value<'js>, depth: usize) -> Result<bool> {
         check_size(value.ctx(), self.out.len())?;
+        if self.out.len() > self.most {
+            return Ok(false);
+        }
         if let Some(number) = value.as_number() {
             return Ok(self.number(number));
         }
@@ -64,6 +73,7 @@ impl<'js> Writer<'_, 'js> {
 
     fn array(&mut self, array: &Array<'js>, depth: usize) -> Result<bool> {
         let length = array.as_object().get::<_, f64>(rquickjs::atom::PredefinedAtom::Length)? as usize;
+        check_size(array.ctx(), length.saturating_mul(2))?;
         // Scripts do use `[]` as a dictionary.
         if length == 0 && !array.as_object().is_empty() {
             return Ok(false);

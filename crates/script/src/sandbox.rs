@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use annals_store::Event;
@@ -11,10 +10,12 @@ use rquickjs::function::IntoArgs;
 use rquickjs::{Class, Context, Ctx, FromJs, Function, Result, Runtime, Value};
 
 use crate::clock::Clock;
+use crate::error::too_slow;
 use crate::event::Shape;
 use crate::meter::Meter;
 use crate::parse::Keys;
 use crate::values::Helpers;
+use crate::watch::Watch;
 use crate::{EventObject, Field, ScriptError, limits};
 
 /// All of the language but `performance` and weak references, which would differ from run to run.
@@ -37,18 +38,18 @@ impl Sandbox<'_> {
     pub(crate) fn open(
         file: &str,
         fields: &'static [Field],
-        abandoned: Arc<AtomicBool>,
+        watch: Arc<Watch>,
         then: impl for<'js> FnOnce(&Sandbox<'js>),
     ) -> Result<()> {
-        let (runtime, meter) = (Runtime::new()?, Rc::new(Meter::new(abandoned)));
+        watch.begin();
+        let (runtime, meter) = (Runtime::new()?, Rc::new(Meter::new(watch)));
         runtime.set_memory_limit(limits::MEMORY_BYTES);
         runtime.set_max_stack_size(limits::STACK_BYTES);
         let polled = meter.clone();
         runtime.set_interrupt_handler(Some(Box::new(move || polled.poll())));
-        meter.begin(limits::LONGEST_CALL_TIME);
         Context::custom::<Intrinsics>(&runtime)?.with(|ctx| {
-            let clock = Clock::install(&ctx)?;
-            Helpers::install(&ctx)?;
+            let install = || Helpers::install(&ctx).and_then(|()| Clock::install(&ctx));
+            let clock = meter.time(limits::LONGEST_CALL_TIME, install)?;
             ctx.store_userdata(Keys::default()).expect("nothing is borrowed yet");
             Shape::install(&ctx, fields)?;
             ctx.globals().remove("eval")?;
@@ -86,6 +87,7 @@ impl<'js> Sandbox<'js> {
     #[inline]
     pub fn enter(&self, event: &Event) -> std::result::Result<Class<'js, EventObject<'js>>, ScriptError> {
         self.clock.set(event.resolved());
+        self.meter.watch.enter(event.position());
         EventObject::make(&self.ctx, event).map_err(|error| self.fault(&error))
     }
 
@@ -127,20 +129,15 @@ impl<'js> Sandbox<'js> {
         allowed: Duration,
         work: impl FnOnce() -> Result<T>,
     ) -> std::result::Result<T, ScriptError> {
-        self.meter.begin(allowed);
-        work().map_err(|error| self.fault(&error))
+        self.meter.time(allowed, work).map_err(|error| self.fault(&error))
     }
 
     #[cold]
     fn fault(&self, error: &rquickjs::Error) -> ScriptError {
         let exceeded = self.meter.exceeded();
-        self.meter.begin(limits::CALL_TIME);
-        let mut fault = ScriptError::catch(&self.ctx, &self.file, error);
-        if let Some(limit) = exceeded {
-            let limit = limit.as_millis();
-            fault.cause =
-                format!("it ran for more than {limit} ms, which is the limit; look for an endless loop");
-        }
+        let mut fault =
+            self.meter.time(limits::CALL_TIME, || ScriptError::catch(&self.ctx, &self.file, error));
+        fault.cause = exceeded.map_or(fault.cause, too_slow);
         fault
     }
 }

@@ -6,6 +6,8 @@ use rquickjs::{Ctx, Exception, Function, JsLifetime, Object, Result, Value};
 use crate::sandbox::evaluate;
 use crate::{limits, parse, plain};
 
+const SMALL_BYTES: usize = 256;
+
 /// A value as text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Saved {
@@ -39,7 +41,7 @@ impl<'js> Helpers<'js> {
 
 /// A value as JSON. A map is written as an object, a set as a list and a big integer as a string.
 pub fn to_json(value: &Value<'_>) -> Result<String> {
-    Helpers::with(value.ctx(), |helpers| match plain::write(value, &helpers.object_prototype)? {
+    Helpers::with(value.ctx(), |helpers| match plain::write(value, &helpers.object_prototype, usize::MAX)? {
         Some(json) => Ok(json),
         None => show(helpers, value),
     })
@@ -47,10 +49,20 @@ pub fn to_json(value: &Value<'_>) -> Result<String> {
 
 /// A value as text that [`restore`] turns into an equal one. Only functions and prototypes are lost.
 pub fn save(value: &Value<'_>) -> Result<Saved> {
-    Helpers::with(value.ctx(), |helpers| match plain::write(value, &helpers.object_prototype)? {
+    Helpers::with(value.ctx(), |helpers| match plain::write(value, &helpers.object_prototype, usize::MAX)? {
         Some(json) => Ok(Saved { json, exact: String::new() }),
         None => Ok(Saved { json: show(helpers, value)?, exact: helpers.pack.call((value,))? }),
     })
+}
+
+/// A copy of a small and plain object. Anything else is returned as it is.
+pub fn copy_if_small(value: Value<'_>) -> Result<Value<'_>> {
+    if !value.is_object() {
+        return Ok(value);
+    }
+    let json =
+        Helpers::with(value.ctx(), |helpers| plain::write(&value, &helpers.object_prototype, SMALL_BYTES))?;
+    json.map_or_else(|| Ok(value.clone()), |json| parse(value.ctx(), json.as_bytes()))
 }
 
 /// The value that was saved.

@@ -1,22 +1,34 @@
 //! The thread that a script runs on.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
+use annals_store::Position;
+
+use crate::error::too_slow;
+use crate::watch::Watch;
 use crate::{Field, Sandbox, ScriptError, limits};
 
-/// The engine polls its time limit by steps, and one step can be a long call of a built-in function.
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+/// A wait is counted in these, so that a machine that has been suspended does not seem stuck.
+const TICK: Duration = Duration::from_millis(100);
+
+/// Why a worker gave no answer. It is of no more use.
+#[derive(Clone, Debug)]
+pub struct Lost {
+    /// What happened.
+    pub error: ScriptError,
+    /// The last event that its script was given. Its thread may still be at work on that, so it is best not tried again.
+    pub position: Position,
+}
 
 /// A script's thread, which takes requests of type `Q` and gives answers of type `A`. It ends when this is dropped.
 pub struct Worker<Q, A> {
     file: String,
     requests: Sender<Q>,
     answers: Receiver<A>,
-    abandoned: Arc<AtomicBool>,
+    watch: Arc<Watch>,
 }
 
 /// A worker's end of the conversation.
@@ -33,11 +45,11 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
         serve: impl for<'js> FnOnce(&Sandbox<'js>, Requests<Q, A>) + Send + 'static,
     ) -> Result<Self, ScriptError> {
         let ((requests, inbox), (outbox, answers)) = (channel(), channel());
-        let worker = Self { file: file.to_owned(), requests, answers, abandoned: Arc::default() };
-        let (name, abandoned) = (worker.file.clone(), worker.abandoned.clone());
+        let worker = Self { file: file.to_owned(), requests, answers, watch: Arc::default() };
+        let (name, watch) = (worker.file.clone(), worker.watch.clone());
         let run = move || {
             let ends = Requests { requests: inbox, answers: outbox };
-            Sandbox::open(&name, fields, abandoned, |sandbox| serve(sandbox, ends))
+            Sandbox::open(&name, fields, watch, |sandbox| serve(sandbox, ends))
         };
         let thread = thread::Builder::new().name("annals-script".into()).stack_size(4 * limits::STACK_BYTES);
         let started = thread.spawn(run);
@@ -46,24 +58,31 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
             .map_err(|cause| ScriptError::new(file, format!("no thread can be started: {cause}")))
     }
 
-    /// Blocks until `request` is answered. After an error the worker is of no more use.
-    pub fn ask(&mut self, request: Q) -> Result<A, ScriptError> {
+    /// Blocks until `request` is answered, or one call has overrun by [`limits::OVERRUN`].
+    pub fn ask(&mut self, request: Q) -> Result<A, Lost> {
         self.requests.send(request).ok();
-        self.answers.recv_timeout(LONGEST_SILENCE).map_err(|error| match error {
-            RecvTimeoutError::Timeout => ScriptError::new(
-                &self.file,
-                format!("it has not come back in {} s; look for an endless loop", LONGEST_SILENCE.as_secs()),
-            ),
-            RecvTimeoutError::Disconnected => {
-                ScriptError::new(&self.file, "its engine has stopped; see the server's log, and report it")
+        let (mut call, mut waited) = (None, Duration::ZERO);
+        let cause = loop {
+            match self.answers.recv_timeout(TICK) {
+                Ok(answer) => return Ok(answer),
+                Err(RecvTimeoutError::Disconnected) => {
+                    break "its engine has stopped; see the server's log, and report it".to_owned();
+                }
+                Err(RecvTimeoutError::Timeout) => {}
             }
-        })
+            let before = std::mem::replace(&mut call, self.watch.call());
+            waited = if before == call { waited + TICK } else { Duration::ZERO };
+            if let Some((_, allowed)) = call.filter(|(_, allowed)| waited > *allowed + limits::OVERRUN) {
+                break too_slow(allowed);
+            }
+        };
+        Err(Lost { error: ScriptError::new(&self.file, cause), position: self.watch.position() })
     }
 }
 
 impl<Q, A> Drop for Worker<Q, A> {
     fn drop(&mut self) {
-        self.abandoned.store(true, Ordering::Relaxed);
+        self.watch.abandon();
     }
 }
 

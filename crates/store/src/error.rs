@@ -37,7 +37,7 @@ pub enum Invalid {
     BadEnvelope { key: &'static str, wanted: &'static str },
     #[error("stream metadata is malformed: {cause}")]
     BadStreamMetadata { cause: String },
-    #[error("stream {stream} belongs to {owner} and cannot be written or deleted; use an ordinary stream")]
+    #[error("stream {stream} belongs to {owner} and cannot be written or deleted; use another stream")]
     ReadOnly { stream: String, owner: String },
     #[error(
         "stream {stream} has another writer's events, so {by} cannot have it; write to a new stream, or delete that one"

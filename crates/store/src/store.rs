@@ -176,9 +176,7 @@ impl Store {
         &self,
         owner: &Owner,
     ) -> Result<impl Iterator<Item = Result<String, ReadError>> + use<>, ReadError> {
-        let claim = |event: Event| {
-            (event.event_type() == owner::CLAIMED).then(|| String::from_utf8_lossy(event.data()).into_owned())
-        };
+        let claim = |event: Event| owner::parse_claim(event.data()).map(|(stream, _)| stream.to_owned());
         Ok(self
             .events_of(owner.claims(), ReadOptions::default())?
             .filter_map(move |event| event.map(claim).transpose()))

@@ -8,18 +8,37 @@ use crate::server::{Server, basic, each, json_lines};
 /// The secret of the token in the stored log, which opens nothing else.
 const TOKEN: &str = "annals_5elfqE8GIbW93r1RUu4lpRyBlwTBrOEtwwI4GV6GayI";
 
-#[test]
-fn the_users_tokens_and_groups_of_version_1_still_load() {
+fn serve(name: &str, environment: &[(&str, &str)]) -> Server {
     let folder = TempDir::new().unwrap();
     let log = folder.path().join("annals-data/log");
     std::fs::create_dir_all(&log).unwrap();
-    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1"))
-        .unwrap()
-        .map(Result::unwrap)
-    {
+    for file in std::fs::read_dir(format!("{}/tests/formats/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
+        let file = file.unwrap();
         std::fs::copy(file.path(), log.join(file.file_name())).unwrap();
     }
-    let server = Server::start_in(folder, &[("ANNALS_TLS", "true")]);
+    Server::start_in(folder, environment)
+}
+
+#[test]
+fn the_projections_of_version_1_go_on_from_their_states() {
+    let server = serve("1-projections", &[]);
+    let results = || each(&server.events("/v1/projections/kept/results"), "result");
+    assert_eq!(each(&server.run_json(&["consumers"]), "state"), json!(["paused"]));
+    assert_eq!(results(), json!([[1, 1, 0], [2, 3, 2400]]));
+    server.order("kept", "enable");
+    server.settled("kept");
+    assert_eq!(results(), json!([[2, 4, 0], [2, 3, 3600]]));
+    assert_eq!(server.get("/projection/kept/state").ok(), json!({"all": 5}));
+
+    server.send("PUT", "/v1/streams/out/metadata", &[], "{}").ok();
+    assert_eq!(each(&server.events("/v1/streams/out"), "data"), json!([1, 2, 3, 3, 4]));
+    server.post("/v1/streams/out", json!({"events": [{"type": "T"}]})).problem(403, &["projection kept"]);
+    server.append("left", &["T"]);
+}
+
+#[test]
+fn the_users_tokens_and_groups_of_version_1_still_load() {
+    let server = serve("1", &[("ANNALS_TLS", "true")]);
 
     assert_eq!(each(&server.run_json(&["user"]), "roles"), json!([["$admins"], ["staff"]]));
     assert_eq!(each(&server.run_json(&["token"]), "name"), json!(["kept"]));

@@ -20,6 +20,8 @@ fn a_bad_script_faults_only_its_own_projection_which_goes_on_once_fixed() {
     let faults = [
         ("loop", "while (true) {}", "more than 250 ms"),
         ("hog", "const all = []; while (true) all.push(new ArrayBuffer(1 << 26))", "256 MiB of memory"),
+        // The engine does not look at the time inside such a call.
+        ("builtin", "Array.prototype.reverse.call({ length: 2 ** 53 - 1 })", "more than 250 ms"),
         ("stack", "(function deep() { deep() })()", "stack"),
         ("throw", "throw new Error('no such card')", "Error: no such card"),
     ];
@@ -35,7 +37,11 @@ fn a_bad_script_faults_only_its_own_projection_which_goes_on_once_fixed() {
         assert_eq!((&statistics["status"], state(name)), (&json!("Faulted"), json!(["First"])));
         assert_says(
             statistics["stateReason"].as_str().unwrap(),
-            &["event 1 of s, at position", &format!("{name}.projection.js:3: "), cause],
+            &[
+                "event 1 of s, at position",
+                &format!("{name}.projection.js:{}", if name == "builtin" { " " } else { "3: " }),
+                cause,
+            ],
         );
     }
     assert_eq!(server.settled("good")["status"], "Running");
@@ -44,7 +50,7 @@ fn a_bad_script_faults_only_its_own_projection_which_goes_on_once_fixed() {
 
     faults.iter().for_each(|(name, ..)| server.write_file(&format!("app/{name}.projection.js"), script("")));
     server.run(&["apply", "app", "--wait"]);
-    for name in ["good", "loop", "hog", "stack", "throw"] {
+    for name in ["good", "loop", "hog", "builtin", "stack", "throw"] {
         assert_eq!(state(name), json!(["First", "Bad", "Last"]), "{name}");
     }
 }

@@ -77,6 +77,9 @@ fn a_reset_never_takes_a_clients_events() {
     server.order("p", "disable");
     server.run(&["consumers", "reset", "projection", "p", "--yes"]);
     server.get("/v1/streams/own").problem(404, &[]);
+    server
+        .post("/v1/streams/own", json!({"events": [{"type": "Stray"}]}))
+        .problem(403, &["belongs to projection p"]);
     assert_eq!(each(&server.events("/v1/streams/order-1"), "type"), json!(["Placed", "Paid"]));
 }
 

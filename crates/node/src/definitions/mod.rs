@@ -52,6 +52,8 @@ pub(crate) struct Definitions {
     consumers: Consumers,
     runtime: Handle,
     changing: Mutex<()>,
+    /// What is recorded and not yet done. Nothing is started before it is, or its new output would go too.
+    clearings: Mutex<Vec<Clearing>>,
     entries: RwLock<BTreeMap<String, Entry>>,
 }
 
@@ -85,8 +87,9 @@ impl Definitions {
                 Record::Cleared(done) => clearings.retain(|clearing| *clearing != done),
             }
         }
-        let opened = Self { consumers, runtime, changing: Mutex::default(), entries: RwLock::default() };
-        clearings.into_iter().try_for_each(|clearing| opened.clear(clearing))?;
+        let (changing, entries, clearings) = (Mutex::default(), RwLock::default(), Mutex::new(clearings));
+        let opened = Self { consumers, runtime, changing, clearings, entries };
+        opened.clear()?;
         definitions.into_values().try_for_each(|definition| opened.run(definition))?;
         Ok(opened)
     }
@@ -151,21 +154,31 @@ impl Definitions {
 
     /// `number` is one that no other record has had.
     fn records_of(&self, edit: Edit, number: u64, append: &mut Append) -> Result<Vec<Record>, Error> {
-        let saved = |name, text, options, run| {
-            Record::Saved(Definition { name, text, kind: Kind::Projection(options), run, version: number })
+        let saved = |name, text, options, (first_run, run)| {
+            Record::Saved(Definition {
+                name,
+                text,
+                kind: Kind::Projection(options),
+                first_run,
+                run,
+                version: number,
+            })
         };
         Ok(match edit {
             Edit::Save { name, text, options } => {
-                let run = self.get(&name).map_or(number, |old| old.projection.spec().run);
-                vec![saved(name, text, options, run)]
+                let runs = |old: Entry| (old.projection.spec().first_run, old.projection.spec().run);
+                let runs = self.get(&name).map_or((number, number), runs);
+                vec![saved(name, text, options, runs)]
             }
             Edit::Reset(Entry { projection, .. }) => {
-                let Spec { name, text, options, .. } = projection.spec().clone();
+                let Spec { name, text, options, first_run, .. } = projection.spec().clone();
                 let paused = projection.consumer().status()?.state == State::Paused;
                 let options =
                     Options { paused, last: options.last.map(|_| self.store().head().0), ..options };
-                projection.spec().retire(append)?;
-                vec![Record::Clearing(projection.spec().clearing(false)), saved(name, text, options, number)]
+                vec![
+                    Record::Clearing(projection.spec().clearing(false)),
+                    saved(name, text, options, (first_run, number)),
+                ]
             }
             Edit::Remove(Entry { projection, .. }, output) => {
                 let spec = projection.spec();
@@ -187,28 +200,36 @@ impl Definitions {
                 self.runtime.block_on(self.consumers.stop(&kind, &name));
                 Ok(())
             }
-            Record::Clearing(clearing) => self.clear(clearing),
+            Record::Clearing(clearing) => {
+                self.clearings.lock().push(clearing);
+                self.clear()
+            }
             Record::Cleared(_) => Ok(()),
         }
     }
 
-    fn run(
-        &self,
-        Definition { name, text, kind: Kind::Projection(options), run, version }: Definition,
-    ) -> Result<(), Error> {
-        let projection = Projection::start(&self.consumers, Spec { name: name.clone(), text, run, options })?;
+    fn run(&self, definition: Definition) -> Result<(), Error> {
+        self.clear()?;
+        let Definition { name, text, kind: Kind::Projection(options), first_run, run, version } = definition;
+        let spec = Spec { name: name.clone(), text, first_run, run, options };
+        let projection = Projection::start(&self.consumers, spec)?;
         self.entries.write().insert(name, Entry { projection, version });
         Ok(())
     }
 
-    fn clear(&self, clearing: Clearing) -> Result<(), Error> {
-        clearing.carry_out(self.store()).map_err(|error| match error {
-            ClearError::Read(error) => Error::from(error),
-            ClearError::Append(error) => error.into(),
-        })?;
-        let mut append = Append::new();
-        Record::Cleared(clearing).add_to(&mut append)?;
-        Ok(self.store().append(append).map(drop)?)
+    fn clear(&self) -> Result<(), Error> {
+        let mut clearings = self.clearings.lock();
+        while let Some(clearing) = clearings.last() {
+            clearing.carry_out(self.store()).map_err(|error| match error {
+                ClearError::Read(error) => Error::from(error),
+                ClearError::Append(error) => error.into(),
+            })?;
+            let mut append = Append::new();
+            Record::Cleared(clearing.clone()).add_to(&mut append)?;
+            self.store().append(append)?;
+            clearings.pop();
+        }
+        Ok(())
     }
 
     fn store(&self) -> &Store {
@@ -218,8 +239,8 @@ impl Definitions {
 
 impl Entry {
     fn definition(&self) -> Definition {
-        let Spec { name, text, run, options } = self.projection.spec().clone();
-        Definition { name, text, kind: Kind::Projection(options), run, version: self.version }
+        let Spec { name, text, first_run, run, options } = self.projection.spec().clone();
+        Definition { name, text, kind: Kind::Projection(options), first_run, run, version: self.version }
     }
 }
 

@@ -15,7 +15,7 @@ pub(super) enum Record {
         kind: String,
         name: String,
     },
-    /// A run's output is to be removed.
+    /// A projection's output is to be removed.
     Clearing(Clearing),
     Cleared(Clearing),
 }
@@ -26,6 +26,8 @@ pub(super) struct Definition {
     pub text: String,
     #[serde(flatten)]
     pub kind: Kind,
+    /// The revision at which it was made.
+    pub first_run: u64,
     /// The revision at which it was made or last reset.
     pub run: u64,
     /// The revision at which it was last changed.

@@ -61,6 +61,7 @@ fn scripts_run_as_people_write_them() {
         ("const options = 1; let log = 2; fromStream('plain').when({ Joined: () => options + log })", json!(3)),
         ("fromCategory('order').when({ $any: (s) => { s.any = 1 + (s.any || 0) }, Paid: (s) => { s.paid = 1 } })", json!({"any": 2, "paid": 1})),
         ("fromAll(); on_event('Paid', (s) => { s.paid = true }); on_any((s) => { s.other = true })", json!({"paid": true, "other": true})),
+        ("options({ resultStreamName: '' }); fromAll().when({ $init: { n: 0 }, Paid(s) { s.n++ } })", json!({"n": 1})),
         ("fromStream('order-1')", json!({"n": 4, "by": "ola"})),
         ("fromStream('links').when({ Placed: (s, e) => e.streamId })", json!("order-2")),
         ("fromAll().when({ $metadata: (s, e) => e.streamId })", json!("$$order-1")),
@@ -115,6 +116,9 @@ fn partitions_have_states_of_their_own() {
             .into_iter()
             .collect::<serde_json::Value>()
     );
+    let one_returned = "const EMPTY = { n: 0 }; fromCategory('order').foreachStream()
+        .when({ Placed: () => EMPTY, Paid(s) { s.n++ } })";
+    assert_eq!(world.fold(one_returned), json!({"order-1": {"n": 1}, "order-2": {"n": 0}}));
     let long = world.fold(
         "fromCategory('order').partitionBy((e) => 'x'.repeat(2000) + e.streamId).whenAny((s, e) => e.data.n)",
     );
@@ -180,6 +184,12 @@ fn a_script_that_describes_no_projection_says_why() {
         ("fromAll(); emit('a', 'b', {})", "outside a handler"),
         ("fromAll().when({ Paid() { fromStream('x') } })", "belongs at the top level"),
         ("fromAll().when({ $initShared: () => ({}), Paid: () => 1 })", "returns [state, shared]"),
+        (
+            "fromAll().foreachStream().when({ Paid(s) { s.all = []; s.all[1e8] = 1 } })",
+            "the state of order-1 cannot be kept: RangeError: a value is more than 16 MiB",
+        ),
+        ("fromAll().when({ $init: () => ({ add() {} }), Paid: (s) => s.add() })", "a state keeps only data"),
+        ("fromAll().when({ Paid() { throw null } })", "it threw null"),
         ("fromAll().when({ async Paid() {} })", "remove `async`"),
         ("fromAll().partitionBy(() => 'x'.repeat(5000)).when({ Paid() {} })", "the limit is 4096"),
     ] {

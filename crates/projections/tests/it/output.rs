@@ -62,10 +62,8 @@ fn a_refused_emit_stops_the_projection_at_its_event_even_if_the_script_catches_i
     }
     let (world, text) = (orders(), "fromAll().whenAny((s, e) => linkTo('out', e))".to_owned());
     let barred = world.resume(Spec {
-        name: "p".into(),
-        text,
-        run: 0,
         options: Options { emit: false, ..Options::default() },
+        ..Spec::unstored("p".into(), text)
     });
     assert!(world.settle(&barred).unwrap_err().contains("'emit' is not allowed"));
 }

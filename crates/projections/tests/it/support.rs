@@ -2,7 +2,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use annals_consumers::{Consumers, WaitError};
-use annals_projections::{KIND, Options, Projection, Spec, View};
+use annals_projections::{KIND, Projection, Spec, View};
 use annals_store::{Append, Event, Expected, NewEvent, ReadOptions, Store};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
@@ -42,7 +42,7 @@ impl World {
 
     pub fn start(&self, name: &str, text: &str) -> Projection {
         let run = self.runs.replace(self.runs.get() + 1);
-        self.resume(Spec { name: name.into(), text: text.into(), run, options: Options::default() })
+        self.resume(Spec { first_run: run, run, ..Spec::unstored(name.into(), text.into()) })
     }
 
     /// Stops it if it runs, and starts it from the log alone.

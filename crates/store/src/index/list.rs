@@ -60,6 +60,8 @@ pub(crate) struct List {
     pub tombstoned: bool,
     /// Who claimed the stream, if nobody else has written it since.
     pub owner: Option<Owner>,
+    /// Revisions below this were there before a claim or were cleared by an owner, and never show again.
+    pub floor: u64,
 }
 
 impl Clone for List {
@@ -68,7 +70,7 @@ impl Clone for List {
         let mut recent = Vec::with_capacity(self.recent.len() + 1);
         recent.extend_from_slice(&self.recent);
         let (metadata, owner) = (self.metadata.clone(), self.owner.clone());
-        Self { chunks: self.chunks, recent, metadata, tombstoned: self.tombstoned, owner }
+        Self { chunks: self.chunks, recent, metadata, tombstoned: self.tombstoned, owner, floor: self.floor }
     }
 }
 
@@ -79,6 +81,11 @@ impl List {
 
     pub(super) fn sealed_len(&self) -> u64 {
         self.chunks * CHUNK as u64
+    }
+
+    /// The first revision that its floor, `$tb` and `$maxCount` leave visible. It can be past the end.
+    pub fn first_kept(&self) -> u64 {
+        self.metadata.as_ref().map_or(0, |metadata| metadata.first_kept(self.len())).max(self.floor)
     }
 
     pub fn is_soft_deleted(&self) -> bool {
@@ -98,18 +105,18 @@ impl List {
     pub(super) fn memory(&self) -> usize {
         let metadata = self.metadata.as_ref().map_or(0, |metadata| 100 + metadata.json.len());
         let owner = self.owner.as_ref().map_or(0, |owner| owner.claims().len());
-        176 + self.recent.capacity() * size_of::<Entry>() + metadata + owner
+        184 + self.recent.capacity() * size_of::<Entry>() + metadata + owner
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        write_number(
-            self.chunks << 2 | u64::from(self.owner.is_some()) << 1 | u64::from(self.tombstoned),
-            out,
-        );
+        let was_owned = self.owner.is_some() || self.floor > 0;
+        write_number(self.chunks << 2 | u64::from(was_owned) << 1 | u64::from(self.tombstoned), out);
         encode_entries(&self.recent, out);
-        if let Some(owner) = &self.owner {
-            write_number(owner.claims().len() as u64, out);
-            out.extend_from_slice(owner.claims().as_bytes());
+        if was_owned {
+            let owner = self.owner.as_ref().map_or("", Owner::claims);
+            write_number(self.floor, out);
+            write_number(owner.len() as u64, out);
+            out.extend_from_slice(owner.as_bytes());
         }
         if let Some(metadata) = &self.metadata {
             out.extend_from_slice(metadata.json.as_bytes());
@@ -119,16 +126,17 @@ impl List {
     pub(super) fn decode(mut bytes: &[u8]) -> Option<Self> {
         let first = read_number(&mut bytes)?;
         let recent = decode_entries(&mut bytes)?;
-        let mut owner = None;
+        let (mut owner, mut floor) = (None, 0);
         if first & 2 != 0 {
+            floor = read_number(&mut bytes)?;
             let length = read_number(&mut bytes)? as usize;
-            owner = Some(Owner::of_claims(str::from_utf8(bytes.split_off(..length)?).ok()?)?);
+            owner = Owner::of_claims(str::from_utf8(bytes.split_off(..length)?).ok()?);
         }
         let metadata = match bytes {
             [] => None,
             json => Some(Arc::new(StreamMetadata::decode(json).ok()?)),
         };
-        Some(Self { chunks: first >> 2, recent, metadata, tombstoned: first & 1 == 1, owner })
+        Some(Self { chunks: first >> 2, recent, metadata, tombstoned: first & 1 == 1, owner, floor })
     }
 }
 

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::list::{CHUNK, Entry, RECENT};
 use super::{Chunk, Fingerprint, Hasher, Index, Kind, List, Term, View};
 use crate::frame::{Frame, Text, flag};
-use crate::{Owner, Position, Revision, StorageError, StreamMetadata, names};
+use crate::{Owner, Position, Revision, StorageError, StreamMetadata, names, owner};
 
 /// Clearing a map costs its capacity, so one huge group must not slow all later ones.
 const KEPT_CAPACITY: usize = 512;
@@ -102,9 +102,10 @@ impl Stage {
         }
 
         if frame.has(flag::UNLISTED) {
-            if let Some(owner) = Owner::of_claims(name).filter(|_| frame.has(flag::OWNED)) {
-                let claimed = self.hasher().term(Kind::Stream, &String::from_utf8_lossy(frame.data()));
-                self.change(claimed)?.owner = Some(owner.clone());
+            if let Some((owner, (claimed, first))) =
+                Owner::of_claims(name).zip(owner::parse_claim(frame.data()))
+            {
+                self.raise_floor(claimed, |_| first)?.owner = Some(owner.clone());
                 self.change(stream)?.owner = Some(owner);
             }
             return names::described_by(name)
@@ -128,7 +129,11 @@ impl Stage {
             names::category_of(name).map_or(Ok(()), |category| self.add(Kind::Tombstones, category))?;
             true
         } else if let Some(described) = names::described_by(name) {
-            self.set_metadata(described, frame.data())?
+            let deletes = self.set_metadata(described, frame.data())?;
+            if deletes && frame.has(flag::OWNED) {
+                self.raise_floor(described, List::len)?;
+            }
+            deletes
         } else {
             self.add_to_category(name, frame.revision())?;
             false
@@ -195,6 +200,21 @@ impl Stage {
         }
         self.change(stream)?.metadata = Some(Arc::new(metadata));
         Ok(deletes)
+    }
+
+    fn raise_floor(
+        &mut self,
+        stream: &str,
+        to: impl FnOnce(&List) -> u64,
+    ) -> Result<&mut List, StorageError> {
+        let stream = self.hasher().term(Kind::Stream, stream);
+        let floor = to(self.fetch(stream)?);
+        if floor > 0 {
+            self.index.hiding.insert(stream);
+        }
+        let list = self.change(stream)?;
+        list.floor = list.floor.max(floor);
+        Ok(list)
     }
 
     fn add(&mut self, kind: Kind, name: &str) -> Result<(), StorageError> {

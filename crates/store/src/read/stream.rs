@@ -57,10 +57,10 @@ impl StreamView {
         Ok(())
     }
 
-    /// The first revision that a deletion, `$tb` or `$maxCount` leaves visible, or else the length.
+    /// The first revision that a deletion, an owner, `$tb` or `$maxCount` leaves visible, or else the length.
     pub fn first_kept(&self) -> u64 {
         let by_metadata = self.metadata.as_ref().map_or(0, |metadata| metadata.first_kept(self.len()));
-        if self.tombstoned { self.len() } else { by_metadata.min(self.len()) }
+        if self.tombstoned { self.len() } else { by_metadata.max(self.cursor.list.floor).min(self.len()) }
     }
 
     /// The latest `recorded` that `$maxAge` hides.

@@ -7,8 +7,8 @@ use crate::{Invalid, Owner, StorageError, names};
 /// A stream that an append's owner does not have yet.
 pub(super) struct Claim {
     pub stream: String,
-    /// It shows the events of the owner's earlier run.
-    pub has_leftovers: bool,
+    /// How many events it has had so far.
+    pub len: u64,
 }
 
 /// Whether `append` may write `part`, whose term is `term`, and what it has to claim for that.
@@ -19,15 +19,16 @@ pub(super) fn check(
     term: Term,
 ) -> Result<Result<Option<Claim>, Invalid>, StorageError> {
     let writer = append.owner.as_ref().filter(|_| part.is_owned);
-    // Metadata can hide events, so an owner may set it only on its own streams. Others need just the right to.
-    let described = writer.and(names::described_by(&part.stream));
+    // Metadata can hide events, so an owner may set it only on its own streams. Others may, short of deleting.
+    let described = names::described_by(&part.stream).filter(|_| writer.is_some() || part.soft_deletes);
     let stream = described.unwrap_or(&part.stream);
     let term = described.map_or(term, |stream| stage.term(Kind::Stream, stream));
     let list = stage.fetch(term)?;
     if list.owner.as_ref() == writer || !part.writes {
         return Ok(Ok(None));
     }
-    let (holder, is_empty) = (list.owner.clone(), list.len() == 0 || list.is_soft_deleted());
+    let (holder, len) = (list.owner.clone(), list.len());
+    let is_empty = len == list.floor || list.is_soft_deleted();
     if let Some(holder) = &holder
         && is_active(stage, holder)?
         && stream != holder.claims()
@@ -37,7 +38,7 @@ pub(super) fn check(
     let Some(writer) = writer else { return Ok(Ok(None)) };
     let stream = stream.to_owned();
     Ok(if is_empty || holder.is_some_and(|holder| holder.name() == writer.name()) {
-        Ok(Some(Claim { stream, has_leftovers: !is_empty }))
+        Ok(Some(Claim { stream, len }))
     } else {
         Err(Invalid::Taken { stream, by: writer.name().to_owned() })
     })

@@ -42,13 +42,12 @@ pub(super) fn decide(stage: &mut Stage, append: &Append) -> Result<Decision, Sto
         streams.push((term, list.len()));
 
         if let Events::Stored(revision, position) = events {
-            let hidden =
-                list.metadata.as_ref().is_some_and(|rules| revision.0 < rules.first_kept(list.len()));
+            let hidden = revision.0 < list.first_kept();
             replayed.push(StreamWritten { stream: part.stream.clone(), revision: Some(revision), hidden });
             last_replayed = last_replayed.max(position);
         }
         let (holds, may_be_owned) =
-            (holds(part, list, append.deletion), part.is_owned || list.owner.is_some());
+            (holds(part, list, append.deletion), part.is_owned || part.soft_deletes || list.owner.is_some());
         if events != Events::New || !holds {
             let (stream, expected) = (part.stream.clone(), part.expected);
             conflicts.push(Conflict { stream, expected, actual: state(list), ids_reused: holds });

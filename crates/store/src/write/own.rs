@@ -18,7 +18,8 @@ enum Change {
     Revive(Revision),
     /// Soft-deletes an owner's events, and keeps the stream's other metadata.
     Clear,
-    Claim(Owner),
+    /// From this revision on.
+    Claim(Owner, u64),
 }
 
 /// A deletion; or an owner's claims and clearings, and the revival of each soft-deleted stream that `append` writes
@@ -47,16 +48,11 @@ pub(super) fn events(
         }
     }
     let Some(owner) = &append.owner else { return Ok(own) };
-    for Claim { stream, has_leftovers } in claims {
-        if has_leftovers {
-            let change = Change::Revive(Revision(list_of(stage, &stream)?.len()));
-            own.push(Own { stream: stream.clone(), change });
-        }
-        own.push(Own { stream, change: Change::Claim(owner.clone()) });
-    }
+    let claimed = |Claim { stream, len }| Own { stream, change: Change::Claim(owner.clone(), len) };
+    own.extend(claims.into_iter().map(claimed));
     for stream in &append.cleared {
         let list = list_of(stage, stream)?;
-        if list.owner.as_ref() == Some(owner) && list.len() > 0 && !list.is_soft_deleted() {
+        if list.owner.as_ref() == Some(owner) && list.len() > list.floor {
             own.push(Own { stream: stream.clone(), change: Change::Clear });
         }
     }
@@ -74,14 +70,16 @@ impl Own {
             Change::SoftDelete => metadata(StreamMetadata::json_once_deleted(old)),
             Change::Revive(first) => metadata(StreamMetadata::json_truncated_before(old, *first)),
             Change::Clear => metadata(StreamMetadata::json_truncated_before(old, Revision::DELETED)),
-            Change::Claim(owner) => (
+            Change::Claim(owner, first) => (
                 owner.claims().to_owned(),
-                NewEvent::new(owner::CLAIMED).bytes(self.stream.as_bytes()).unlisted(),
+                NewEvent::new(owner::CLAIMED)
+                    .bytes(format!("{first}@{}", self.stream).into_bytes())
+                    .unlisted(),
             ),
         };
         let (revision, flags) = match self.change {
             Change::Tombstone => (Revision::DELETED, flag::FIRST_IN_STREAM),
-            Change::Clear | Change::Claim(_) => (Revision(list_of(stage, &stream)?.len()), flag::OWNED),
+            Change::Clear | Change::Claim(..) => (Revision(list_of(stage, &stream)?.len()), flag::OWNED),
             _ => (Revision(list_of(stage, &stream)?.len()), flag::FIRST_IN_STREAM),
         };
         let mut frame = Vec::new();

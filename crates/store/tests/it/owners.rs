@@ -41,6 +41,8 @@ fn a_claim_keeps_others_out_through_restarts_and_an_index_rebuild() {
         assert_belongs(emit(&store, &Owner::new("other", 8), "out", 9), "a-b");
         assert_belongs(store.append(Append::delete("out", Expected::Any).unwrap()), "a-b");
         assert_belongs(store.append(Append::tombstone("out", Expected::Any).unwrap()), "a-b");
+        let deletion = format!(r#"{{"$tb":{}}}"#, i64::MAX);
+        assert_belongs(store.append(Append::metadata("out", Expected::Any, &deletion).unwrap()), "a-b");
         store.append(Append::metadata("out", Expected::Any, r#"{"$maxCount":9}"#).unwrap()).unwrap();
         emit(&store, &owner, "out", 2 + round).unwrap();
         drop(store);
@@ -102,6 +104,38 @@ fn clearing_removes_only_what_nobody_else_has_written_since_and_keeps_metadata()
     assert_eq!(store.head(), head);
     emit(&store, &Owner::new("stranger", 3), "left", 4).unwrap();
     assert_eq!(ids(&stream(&store, "left")), [4]);
+}
+
+#[test]
+fn no_metadata_brings_back_what_was_cleared_or_taken_over() {
+    let (folder, first, second) = (TempDir::new().unwrap(), Owner::new("p", 1), Owner::new("p", 2));
+    let mut store = Store::open(folder.path()).unwrap();
+    for name in ["again", "idle"] {
+        emit(&store, &first, name, 1).unwrap();
+    }
+    clear(&store, &first);
+    assert_belongs(write(&store, "idle", 9), "p");
+    emit(&store, &first, "again", 2).unwrap();
+    emit(&store, &first, "taken", 3).unwrap();
+    retire(&store, &first);
+    emit(&store, &second, "taken", 4).unwrap();
+    for round in 0..3 {
+        for name in ["again", "idle", "taken", "idle"] {
+            store.append(Append::metadata(name, Expected::Any, "{}").unwrap()).unwrap();
+        }
+        assert_eq!(
+            ["again", "idle", "taken"].map(|name| ids(&stream(&store, name))),
+            [vec![2], vec![], vec![4]]
+        );
+        let shown: Vec<_> =
+            store.read(Selector::default(), Default::default()).unwrap().map(Result::unwrap).collect();
+        assert_eq!(ids(&shown), [2, 4]);
+        drop(store);
+        if round == 1 {
+            std::fs::remove_dir_all(folder.path().join("index")).unwrap();
+        }
+        store = Store::open(folder.path()).unwrap();
+    }
 }
 
 #[test]
