@@ -5,6 +5,8 @@ COPY crates crates
 RUN cargo build --release --locked --package annals
 
 FROM debian:bookworm-slim
+# For connections to other servers.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 RUN useradd --system --uid 2113 annals && install --directory --owner annals --mode 0700 /var/lib/annals
 COPY --from=build /source/target/release/annals /usr/local/bin/annals
 USER 2113

@@ -31,6 +31,26 @@ need_python_packages() {
     cp "$2" "$folder/installed.txt"
 }
 
+# need_postgres: sets $postgres to the folder whose bin/ has the server's programs, which Debian keeps off the PATH.
+need_postgres() {
+  local program
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || need_program initdb postgresql || return
+  program=$(PATH=$(printf '%s:' /usr/lib/postgresql/*/bin)$PATH command -v initdb) || return
+  # shellcheck disable=SC2034 # It is for the caller.
+  postgres=$(dirname "$(dirname "$(realpath "$program")")")
+}
+
+# need_opensearch: OpenSearch and its Java from conda-forge, in $tools/opensearch.
+need_opensearch() {
+  local plugins=$tools/opensearch/libexec/opensearch/plugins
+  [ -d "$plugins" ] && return
+  if ! command -v micromamba >/dev/null; then
+    echo "Cannot install OpenSearch: this system has no micromamba." >&2
+    return 1
+  fi
+  micromamba create --quiet --yes --prefix "$tools/opensearch" --channel conda-forge 'opensearch=3' >&2 && mkdir -p "$plugins"
+}
+
 # need_node_packages FOLDER: what FOLDER/package-lock.json lists, in FOLDER/node_modules.
 need_node_packages() {
   cmp -s "$1/package-lock.json" "$1/node_modules/installed.json" && return

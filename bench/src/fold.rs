@@ -4,39 +4,29 @@
 //! last state is durable. Node keeps its states in memory only, and its start-up is not counted.
 
 use std::collections::HashMap;
-use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::Args;
-use crate::contenders::{Http, Reading};
+use crate::contenders::Http;
 use crate::data::Log;
 use crate::report::{Goal, Row};
 use crate::servers::{self, Server};
+use crate::totals::{self, IN_NODE, Totals};
 use crate::work;
 
 const PROJECTION: &str = "Annals projection";
 const LINKING: &str = "Annals projection that also links";
 const ONE_OFF: &str = "Annals one-off query";
-const SUBSCRIPTIONS: [&str; 2] = ["Node subscribed to $ce-", "Node subscribed to $all"];
-const READ: &str = "Node reading $all";
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fold.projection.js");
-const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/node/fold-peer.js");
-
-#[derive(Debug, Default, Deserialize, PartialEq)]
-struct State {
-    events: u64,
-    cents: u64,
-    last: String,
-}
 
 #[derive(Deserialize)]
 struct Partition {
     partition: String,
-    result: State,
+    result: Totals,
 }
 
 pub async fn measure(args: &Args) -> Result<Vec<Row>> {
@@ -53,15 +43,15 @@ pub async fn measure(args: &Args) -> Result<Vec<Row>> {
 async fn measure_log(args: &Args, name: &str, log: Log) -> Result<[Row; 2]> {
     let folder = servers::scratch(args)?;
     let annals = Server::annals(args, folder.path())?;
-    let http =
-        Http { port: annals.port, folder: folder.path().into(), reading: Reading::Fields, login: None };
+    let http = Http::plain(annals.port, folder.path().into());
     eprintln!("Loading {} events in {} streams", log.events(), log.streams);
     work::load(&http, log).await?;
-    let (expected, head) = (expected(log)?, log.events() + 1);
+    let (expected, head) = (totals::expected(log), log.events() + 1);
+    let peers = IN_NODE.map(|(name, _)| name);
 
     let (mut row, mut memory) = (Row::new(name, "events/s"), Row::new(format!("{name} peak memory"), "MB"));
     for round in 0..args.rounds {
-        let contenders = [PROJECTION, SUBSCRIPTIONS[0], LINKING, SUBSCRIPTIONS[1], ONE_OFF, READ];
+        let contenders = [PROJECTION, peers[0], LINKING, peers[1], ONE_OFF, peers[2]];
         for (n, name) in contenders.into_iter().enumerate().filter(|(_, name)| args.wants_contender(name)) {
             rustix::fs::sync();
             let (seconds, partitions) = match name {
@@ -69,8 +59,7 @@ async fn measure_log(args: &Args, name: &str, log: Log) -> Result<[Row; 2]> {
                     project(&http, &format!("p{round}_{n}"), name == LINKING, head).await?
                 }
                 ONE_OFF => query(&http).await?,
-                READ => in_node(annals.port, log, "read")?,
-                _ => in_node(annals.port, log, if name == SUBSCRIPTIONS[0] { "category" } else { "all" })?,
+                _ => totals::in_node(name, ("fold.js", SCRIPT), annals.port, log, folder.path())?,
             };
             let states: HashMap<_, _> =
                 partitions.into_iter().map(|one| (one.partition, one.result)).collect();
@@ -82,33 +71,9 @@ async fn measure_log(args: &Args, name: &str, log: Log) -> Result<[Row; 2]> {
         }
     }
     for (name, goal) in [(PROJECTION, Goal::AtLeast(3.0)), (LINKING, Goal::None), (ONE_OFF, Goal::None)] {
-        row.hold(name, &SUBSCRIPTIONS, goal);
+        row.hold(name, &peers[..2], goal);
     }
     Ok([row, memory])
-}
-
-/// What the script computes, worked out without it.
-fn expected(log: Log) -> Result<HashMap<String, State>> {
-    #[derive(Deserialize)]
-    struct Order {
-        items: Vec<Item>,
-    }
-    #[derive(Deserialize)]
-    struct Item {
-        quantity: u64,
-        price: f64,
-    }
-
-    let mut states = HashMap::<String, State>::new();
-    for event in (0..log.events()).map(|n| log.event(n)) {
-        let (state, order) =
-            (states.entry(event.stream).or_default(), serde_json::from_str::<Order>(event.sample.data())?);
-        state.events += 1;
-        state.cents +=
-            order.items.iter().map(|item| (item.price * 100.0).round() as u64 * item.quantity).sum::<u64>();
-        event.sample.event_type().clone_into(&mut state.last);
-    }
-    Ok(states)
 }
 
 async fn project(http: &Http, name: &str, links: bool, head: u64) -> Result<(f64, Vec<Partition>)> {
@@ -136,14 +101,4 @@ async fn query(http: &Http) -> Result<(f64, Vec<Partition>)> {
     let (started, body) = (Instant::now(), json!({"script": std::fs::read_to_string(SCRIPT)?}));
     let answer = http.text("/v1/projections/run".into(), Some(body)).await?;
     Ok((started.elapsed().as_secs_f64(), serde_json::from_str::<Answer>(&answer)?.results))
-}
-
-fn in_node(port: u16, log: Log, source: &str) -> Result<(f64, Vec<Partition>)> {
-    let ran = Command::new("node")
-        .args([PEER, &port.to_string(), SCRIPT, &log.events().to_string(), source])
-        .output()?;
-    ensure!(ran.status.success(), "Node failed: {}", String::from_utf8_lossy(&ran.stderr));
-    let mut lines = str::from_utf8(&ran.stdout)?.lines();
-    let seconds = lines.next().context("Node printed nothing")?.parse()?;
-    Ok((seconds, lines.map(serde_json::from_str).collect::<Result<_, _>>()?))
 }

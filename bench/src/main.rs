@@ -8,10 +8,12 @@ mod contenders;
 mod data;
 mod fold;
 mod groups;
+mod models;
 mod report;
 mod scale;
 mod servers;
 mod table;
+mod totals;
 mod work;
 
 use std::path::PathBuf;
@@ -45,7 +47,7 @@ pub struct Args {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, scale
+    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, model-usual, model-wide, model-fresh, scale
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
     /// Only these contenders, such as "Annals HTTP,PostgreSQL"
@@ -86,6 +88,7 @@ fn main() -> Result<()> {
             rows.extend(groups::measure(&args).await?);
         }
         rows.extend(fold::measure(&args).await?);
+        rows.extend(models::measure(&args).await?);
         if args.wants_row("scale") {
             rows.extend(scale::measure(&args).await?);
         }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::Args;
-use crate::contenders::{Check, Contender, Grpc, Http, Reading, Stream};
+use crate::contenders::{Check, Contender, Grpc, Http, Stream};
 use crate::data::Log;
 use crate::report::Goal::{AtLeast, AtMost};
 use crate::report::Row;
@@ -54,7 +54,7 @@ impl Instance {
     }
 
     fn http(&self) -> Http {
-        Http { port: self.server.port, folder: self.folder.clone(), reading: Reading::Fields, login: None }
+        Http::plain(self.server.port, self.folder.clone())
     }
 
     /// Appends a second to old streams. Each writer has its own share of the streams.

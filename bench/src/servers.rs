@@ -41,6 +41,12 @@ pub fn scratch(args: &Args) -> Result<TempDir> {
 
 impl Server {
     pub fn annals(args: &Args, data: &Path) -> Result<Self> {
+        Self::annals_with_config(args, data, "")
+    }
+
+    pub fn annals_with_config(args: &Args, data: &Path, config: &str) -> Result<Self> {
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, config)?;
         let is_live = |port| {
             let mut answer = [0; 12];
             let mut socket = TcpStream::connect(("127.0.0.1", port)).ok()?;
@@ -48,7 +54,7 @@ impl Server {
             socket.read_exact(&mut answer).ok().filter(|()| answer.ends_with(b"204"))
         };
         let mut command = Command::new(&args.annals);
-        command.arg("serve").arg("--data").arg(data).arg("--listen");
+        command.arg("serve").arg("--config").arg(file.path()).arg("--data").arg(data).arg("--listen");
         Self::start(
             |port| command.arg(port.to_string()).spawn_quietly(),
             Signal::KILL,

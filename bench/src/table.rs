@@ -156,7 +156,12 @@ impl<'a> Field<'a> {
 }
 
 pub async fn measure(args: &Args) -> Result<Vec<Row>> {
-    if !args.rows.is_empty() && args.rows.iter().all(|row| row == "scale" || row == "group") {
+    if !args.rows.is_empty()
+        && args
+            .rows
+            .iter()
+            .all(|row| ["scale", "group", "fold", "model"].iter().any(|other| row.starts_with(other)))
+    {
         return Ok(Vec::new());
     }
     let log = Log::of(args.events, ceiling::STREAM_EVENTS);

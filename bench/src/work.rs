@@ -142,7 +142,7 @@ pub async fn latency(contender: &dyn Contender, duration: Duration) -> Result<[f
     Ok(percentiles(times))
 }
 
-fn percentiles(mut times: Vec<f64>) -> [f64; 2] {
+pub fn percentiles(mut times: Vec<f64>) -> [f64; 2] {
     times.sort_by(f64::total_cmp);
     [times[times.len() / 2], times[times.len() * 99 / 100]]
 }

@@ -19,6 +19,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use memchr::memmem::Finder;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -52,7 +53,7 @@ pub enum Reading {
     Arrow,
 }
 
-struct Open {
+pub struct Open {
     sender: SendRequest<Full<Bytes>>,
     reading: Reading,
     authorization: Option<HeaderValue>,
@@ -93,7 +94,11 @@ impl Contender for Http {
 }
 
 impl Http {
-    async fn open(&self) -> Result<Open> {
+    pub fn plain(port: u16, folder: PathBuf) -> Self {
+        Self { port, folder, reading: Reading::Fields, login: None }
+    }
+
+    pub async fn open(&self) -> Result<Open> {
         async fn start(
             socket: impl AsyncRead + AsyncWrite + Unpin + 'static,
         ) -> Result<SendRequest<Full<Bytes>>> {
@@ -121,7 +126,7 @@ impl Http {
     }
 
     pub async fn get_json(&self, path: String) -> Result<serde_json::Value> {
-        Ok(serde_json::from_str(&self.text(path, None).await?)?)
+        self.open().await?.get(path).await
     }
 
     /// The answer to a GET, or with a body, to a POST.
@@ -129,6 +134,10 @@ impl Http {
         let (mut open, body) = (self.open().await?, body.map(|body| body.to_string()).unwrap_or_default());
         let answer = open.send(path, "application/json", body.into()).await?.collect().await?;
         Ok(String::from_utf8(answer.to_bytes().into())?)
+    }
+
+    pub async fn delete(&self, path: String) -> Result<()> {
+        self.open().await?.request(Method::DELETE, path, "*/*", Vec::new()).await.map(drop)
     }
 
     /// Pulls and acknowledges `events` from a group, one batch after another.
@@ -156,9 +165,24 @@ impl Http {
 }
 
 impl Open {
+    pub async fn get<T: DeserializeOwned>(&mut self, path: String) -> Result<T> {
+        let answer = self.send(path, "application/json", Vec::new()).await?.collect().await?;
+        Ok(serde_json::from_slice(&answer.to_bytes())?)
+    }
+
     async fn send(&mut self, path: String, accept: &'static str, body: Vec<u8>) -> Result<Incoming> {
+        self.request(if body.is_empty() { Method::GET } else { Method::POST }, path, accept, body).await
+    }
+
+    async fn request(
+        &mut self,
+        method: Method,
+        path: String,
+        accept: &'static str,
+        body: Vec<u8>,
+    ) -> Result<Incoming> {
         let request = Request::builder()
-            .method(if body.is_empty() { Method::GET } else { Method::POST })
+            .method(method)
             .uri(path)
             .header(header::HOST, HeaderValue::from_static("localhost"))
             .header(header::ACCEPT, HeaderValue::from_static(accept));

@@ -37,6 +37,8 @@ pub enum Duty<'a> {
     Operate(Option<&'a str>),
     /// Store scripts, which read every stream and write new ones.
     Define,
+    /// Read a model that is open to these users and roles.
+    ReadModel(&'a [String]),
     /// Manage users. No token may, or it could make itself a password.
     Administer,
     /// See this user, and list or revoke their tokens.
@@ -121,6 +123,11 @@ impl Caller {
                     .into_iter()
                     .all(|permit| in_scope(permit, None)),
                 "store definitions",
+            ),
+            Duty::ReadModel(names) => (
+                is_admin || names.iter().any(|name| user.answers_to(name)),
+                in_scope(Permit::Read, None),
+                "read that model",
             ),
             Duty::Administer => (is_admin, identity.token.is_none(), "manage users"),
             Duty::SeeAccount(login) => {

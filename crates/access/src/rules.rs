@@ -15,7 +15,7 @@ use crate::{ADMINS, CREDENTIALS, Caller, Denied, Permit};
 /// The stream whose last event has the default access lists.
 pub const SETTINGS: &str = "$settings";
 /// In an access list, every user.
-const EVERYONE: &str = "$all";
+pub(crate) const EVERYONE: &str = "$all";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -137,8 +137,6 @@ impl Verdicts<'_> {
         let names =
             own.as_deref().and_then(|acl| acl.names(right)).or_else(|| default.as_ref()?.names(right));
         let user = &identity.user;
-        Ok(names.map_or(!is_system, |names| {
-            names.iter().any(|name| name == EVERYONE || *name == user.login || user.has_role(name))
-        }))
+        Ok(names.map_or(!is_system, |names| names.iter().any(|name| user.answers_to(name))))
     }
 }

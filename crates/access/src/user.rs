@@ -21,6 +21,11 @@ pub struct User {
 }
 
 impl User {
+    /// Whether a name in an access list means them: their login, one of their roles, or everyone.
+    pub(crate) fn answers_to(&self, name: &str) -> bool {
+        name == crate::rules::EVERYONE || name == self.login || self.has_role(name)
+    }
+
     pub(crate) fn has_role(&self, role: &str) -> bool {
         self.roles.iter().any(|own| own == role)
     }

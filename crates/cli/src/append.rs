@@ -41,6 +41,9 @@ pub struct Args {
     /// The id of what caused it
     #[arg(long, value_name = "ID")]
     causation: Option<String>,
+    /// Return once this model has the event, or say that it has not after 5 s; may be repeated
+    #[arg(long, value_name = "MODEL")]
+    wait_for: Vec<String>,
     #[command(flatten)]
     client: client::Args,
     #[command(flatten)]
@@ -84,8 +87,17 @@ pub fn run(args: Args) -> Result<()> {
         causation: args.causation.as_deref(),
     };
     let request = serde_json::to_vec(&Request { expected: &args.expected, events: [event] })?;
-    let answer =
-        args.client.connect()?.post(&client::stream_path(&args.stream), "application/json", &request)?;
+    let waits = args.wait_for.iter().map(|model| ("wait_for", model));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(waits).finish();
+    let path = format!("{}?{query}", client::stream_path(&args.stream));
+    let answer = args.client.connect()?.post(&path, "application/json", &request)?;
+    for model in
+        serde_json::from_str::<serde_json::Value>(&answer)?["behind"].as_array().into_iter().flatten()
+    {
+        let why =
+            output::printable(model["error"].as_str().or(model["state"].as_str()).unwrap_or_default(), &[]);
+        eprintln!("The event is stored, but model {} does not have it yet: {why}", model["name"]);
+    }
     args.output.print_one(&["revision", "position"], &answer)
 }
 

@@ -11,13 +11,13 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::client::{self, Client, escaped};
+use crate::client::{self, Client, Refusal, escaped};
 use crate::output::{self, printable};
 use crate::scripts;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A definition's file is named NAME.projection.js.\n\nExample:\n  annals apply app/ --wait"
+    after_help = "A definition's file is named NAME.KIND.js, where KIND is projection, model or upcast.\n\nExample:\n  annals apply app/ --wait"
 )]
 pub struct Args {
     /// Files, or folders to look for them in
@@ -58,9 +58,9 @@ pub fn run(Args { paths, plan, wait, client, output }: Args) -> Result<()> {
     let found = scripts::find(&paths)?;
     for path in &found.left_out {
         let path = printable(&path.to_string_lossy(), &[]);
-        eprintln!("{path} is left out; to apply it, name it NAME.projection.js");
+        eprintln!("{path} is left out; to apply it, name it NAME.KIND.js");
     }
-    ensure!(!found.definitions.is_empty(), "there is no definition there; name each file NAME.projection.js");
+    ensure!(!found.definitions.is_empty(), "there is no definition there; name each file NAME.KIND.js");
     let files = found.definitions.iter().map(|path| Ok((path.to_string_lossy(), scripts::read(path)?)));
     let body = json!({"files": files.collect::<Result<BTreeMap<_, _>>>()?, "plan": plan});
 
@@ -75,23 +75,42 @@ pub fn run(Args { paths, plan, wait, client, output }: Args) -> Result<()> {
         eprintln!("This is a plan, and nothing was changed.");
     }
     let changes: Vec<Named> = serde_json::from_str(applied.changes.get())?;
-    changes.iter().filter(|_| wait).try_for_each(|named| wait_for(&client, named, applied.position))
+    for Named { kind, name } in changes.iter().filter(|named| wait && named.kind != "upcast") {
+        // A model's next version is listed until it has taken over.
+        if kind == "model"
+            && let Err(error) = wait_for(&client, kind, &format!("{name}@next"), applied.position, false)
+            && error.downcast_ref::<Refusal>().is_none_or(|refusal| refusal.status != 404)
+        {
+            return Err(error);
+        }
+        wait_for(&client, kind, name, applied.position, true)?;
+    }
+    Ok(())
 }
 
-fn wait_for(client: &Client, Named { kind, name }: &Named, position: u64) -> Result<()> {
+fn wait_for(client: &Client, kind: &str, name: &str, position: u64, ends_there: bool) -> Result<()> {
     let (path, progress) =
         (format!("/v1/consumers/{kind}/{}", escaped(name)), output::progress("Catching up", position));
+    let mut told = None;
     loop {
         let status: Status = serde_json::from_str(&client.send(Method::GET, &path, None)?)?;
         match &*status.state {
             "faulted" => {
                 bail!("{kind} {name} is stored, but has stopped: {}", status.error.unwrap_or_default())
             }
-            _ if status.position >= position => return Ok(()),
+            _ if ends_there && status.position >= position => return Ok(()),
             "paused" => {
                 bail!("{kind} {name} is stored, but is paused; resume it with `annals consumers resume`")
             }
-            _ => progress.set_position(status.position),
+            _ => {
+                progress.set_position(status.position);
+                // It is retrying, as when a database is down.
+                if let Some(error) =
+                    status.error.filter(|error| told.replace(error.clone()).as_ref() != Some(error))
+                {
+                    progress.suspend(|| eprintln!("{kind} {name} is waiting: {}", printable(&error, &[])));
+                }
+            }
         }
         sleep(Duration::from_millis(20));
     }

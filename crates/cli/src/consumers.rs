@@ -41,6 +41,8 @@ enum Action {
         #[command(flatten)]
         consent: prompt::Consent,
     },
+    /// Park the event that a model has stopped at, and go on
+    Skip(Which),
     /// List its parked events, with the reasons
     Parked {
         #[command(flatten)]
@@ -63,7 +65,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Which {
-    /// Its kind: group or projection
+    /// Its kind: group, projection or model
     kind: String,
     /// Its name, which for a group is STREAM::GROUP
     name: String,
@@ -81,6 +83,9 @@ pub fn run(Args { action, client, output }: Args) -> Result<()> {
         Action::Pause(which) => order(which, "pause"),
         Action::Resume(which) => order(which, "resume"),
         Action::Replay(which) => order(which, "replay"),
+        Action::Skip(which) => order(which, "skip"),
+        // The old version answers until the new one has caught up, so nothing is lost.
+        Action::Reset { which, .. } if which.kind == "model" => order(which, "reset"),
         Action::Reset { which, consent } => {
             get(&path(which))?;
             let loss = if which.kind == "group" { "" } else { " lose its state and its output, and" };

@@ -11,6 +11,7 @@ mod log_level;
 mod output;
 mod projection;
 mod prompt;
+mod query;
 mod read;
 mod remove;
 mod scripts;
@@ -46,6 +47,8 @@ enum Command {
     Remove(remove::Args),
     /// Print the declarations that let an editor check definitions, as a .d.ts file
     Types,
+    /// Ask a read model: run a view or a query, or search it
+    Query(query::Args),
     /// Run a one-off query, or show what a projection has found
     Projection(projection::Args),
     /// Show and control whatever follows the log
@@ -69,7 +72,9 @@ fn main() -> ExitCode {
         Command::Import(args) => import::run(args),
         Command::Apply(args) => apply::run(args),
         Command::Remove(args) => remove::run(args),
-        Command::Types => io::stdout().write_all(annals_projections::TYPES.as_bytes()).map_err(Into::into),
+        Command::Types => write!(io::stdout(), "{}\n{}", annals_projections::TYPES, annals_models::TYPES)
+            .map_err(Into::into),
+        Command::Query(args) => query::run(args),
         Command::Projection(args) => projection::run(args),
         Command::Consumers(args) => consumers::run(args),
         Command::Group(args) => group::run(args),

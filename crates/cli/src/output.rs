@@ -75,7 +75,7 @@ impl Args {
 }
 
 pub struct Printer<W: Write> {
-    columns: &'static [&'static str],
+    columns: Vec<String>,
     sink: Sink<W>,
 }
 
@@ -91,17 +91,25 @@ enum Sink<W: Write> {
 
 impl<W: Write> Printer<W> {
     /// JSON has each row whole. A table or CSV has only `columns`.
-    pub fn new(format: Format, columns: &'static [&'static str], out: W) -> Result<Self> {
+    pub fn new(format: Format, columns: &[impl AsRef<str>], out: W) -> Result<Self> {
+        let columns: Vec<_> = columns.iter().map(|name| name.as_ref().to_owned()).collect();
         let sink = match format {
             Format::Json => Sink::Json(BufWriter::with_capacity(256 << 10, out)),
             Format::Table => {
                 let mut out = TabWriter::new(out);
-                writeln!(out, "{}", columns.join("\t").to_uppercase())?;
+                writeln!(
+                    out,
+                    "{}",
+                    columns.iter().map(|name| shortened(&name.to_uppercase())).collect::<Vec<_>>().join("\t")
+                )?;
                 Sink::Table { out, waiting: 0 }
             }
             Format::Csv => {
                 let mut out = csv::Writer::from_writer(out);
-                out.write_record(columns).map_err(io_error)?;
+                out.write_record(
+                    columns.iter().map(|name| inert(Cell { text: name.clone(), is_string: true })),
+                )
+                .map_err(io_error)?;
                 Sink::Csv(Box::new(out))
             }
         };
@@ -113,12 +121,12 @@ impl<W: Write> Printer<W> {
         match &mut self.sink {
             Sink::Json(out) => writeln!(out, "{json}")?,
             Sink::Csv(out) => {
-                let cells = cells(self.columns, json)?.into_iter().map(|cell| inert(cell).into_bytes());
+                let cells = cells(&self.columns, json)?.into_iter().map(|cell| inert(cell).into_bytes());
                 out.write_record(cells).map_err(io_error)?;
             }
             Sink::Table { out, waiting } => {
                 let cells: Vec<_> =
-                    cells(self.columns, json)?.into_iter().map(|cell| shortened(&cell.text)).collect();
+                    cells(&self.columns, json)?.into_iter().map(|cell| shortened(&cell.text)).collect();
                 writeln!(out, "{}", cells.join("\t"))?;
                 *waiting = (*waiting + 1) % TABLE_ROWS;
                 if *waiting == 0 {
@@ -143,11 +151,14 @@ struct Cell {
     is_string: bool,
 }
 
-fn cells(columns: &[&str], json: &str) -> Result<Vec<Cell>> {
+fn cells(columns: &[String], json: &str) -> Result<Vec<Cell>> {
     let row: HashMap<Cow<str>, &RawValue> = serde_json::from_str(json)?;
-    let cell = |column: &&str| {
-        let json =
-            row.get(*column).map(|value| value.get()).filter(|json| *json != "null").unwrap_or_default();
+    let cell = |column: &String| {
+        let json = row
+            .get(column.as_str())
+            .map(|value| value.get())
+            .filter(|json| *json != "null")
+            .unwrap_or_default();
         match serde_json::from_str(json) {
             Ok(text) => Cell { text, is_string: true },
             Err(_) => Cell { text: json.to_owned(), is_string: false },

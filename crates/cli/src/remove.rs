@@ -15,12 +15,12 @@ use crate::prompt;
     after_help = "Examples:\n  annals remove projection totals\n  annals remove app/totals.projection.js --output"
 )]
 pub struct Args {
-    /// Its kind, such as projection, or the name of its file, which is not touched
+    /// Its kind, such as model, or the name of its file, which is not touched
     #[arg(value_name = "KIND|FILE")]
     first: String,
     /// Its name
     name: Option<String>,
-    /// Also delete the streams that it has written
+    /// Also delete a projection's streams, or a model's tables in another server
     #[arg(long)]
     output: bool,
     #[command(flatten)]
@@ -38,14 +38,18 @@ pub fn run(Args { first, name, output, consent, client }: Args) -> Result<()> {
         format!("give a kind and a name, as in `annals remove projection {first}`, or a definition's file")
     })?;
     let (client, path) = (client.connect()?, format!("{}/{}", escaped(&kind), escaped(&name)));
-    client.send(Method::GET, &format!("/v1/consumers/{path}"), None)?;
     // Without this, nothing is lost that applying it again would not bring back.
     if output {
-        consent.ask(&format!("streams that {kind} {name} has written will be deleted"))?;
+        client.send(Method::GET, &format!("/v1/consumers/{path}"), None)?;
+        consent.ask(&format!("data that {kind} {name} has written will be deleted"))?;
     }
     client.send(Method::DELETE, &format!("/v1/definitions/{path}?output={output}"), None)?;
-    let rest =
-        if output { "with all that it wrote" } else { "and any streams that it wrote are now ordinary ones" };
-    eprintln!("Removed {kind} {}, {rest}.", printable(&name, &[]));
+    let rest = match &*kind {
+        _ if output => ", with all that it wrote",
+        "projection" => ", and any streams that it wrote are now ordinary ones",
+        "model" => "; any tables of its in another server are kept",
+        _ => "",
+    };
+    eprintln!("Removed {kind} {}{rest}.", printable(&name, &[]));
     Ok(())
 }

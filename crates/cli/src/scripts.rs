@@ -38,7 +38,9 @@ pub fn find(paths: &[PathBuf]) -> Result<Found> {
             match entry.file_name().to_string_lossy().to_lowercase().rsplitn(3, '.').collect::<Vec<_>>()[..] {
                 _ if entry.file_type().is_dir() => {}
                 ["js", kind, _] if OTHER_KINDS.contains(&kind) => {}
-                ["js", _, _] | [_, "projection", _] => found.definitions.push(entry.into_path()),
+                ["js", _, _] | ["mjs" | "cjs" | "ts" | "txt", "projection" | "model" | "upcast", _] => {
+                    found.definitions.push(entry.into_path())
+                }
                 ["js", _] => found.left_out.push(entry.into_path()),
                 _ => {}
             }

@@ -38,6 +38,12 @@ pub enum State {
     Completed,
 }
 
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// A consumer at one moment.
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
@@ -58,6 +64,17 @@ pub struct Status {
     /// How many events a handler has finished since it was started.
     #[serde(skip)]
     pub handled: u64,
+    /// The revision or position of the event at fault, if one has stopped a handler.
+    #[serde(skip)]
+    pub stopped_at: Option<u64>,
+}
+
+impl Status {
+    /// For a consumer that could not be looked at.
+    pub fn lost(kind: &'static str, name: &str, error: &impl ToString) -> Self {
+        let (name, state, error) = (name.to_owned(), State::Faulted, Some(error.to_string()));
+        Self { kind, name, state, position: 0, lag: 0, parked: 0, error, handled: 0, stopped_at: None }
+    }
 }
 
 /// What an operator can ask of a consumer.
@@ -120,6 +137,7 @@ pub(crate) struct Progress {
     pub parked: u64,
     pub error: Option<Arc<str>>,
     pub handled: u64,
+    pub stopped_at: Option<u64>,
 }
 
 pub(crate) enum Order {
@@ -173,7 +191,7 @@ impl Consumer {
         // In this order, so that with no lag there is nothing to do up to `head`.
         let head = store.head();
         let end = source.end(store)?;
-        let Progress { state, position, next, unfinished, parked, error, handled } =
+        let Progress { state, position, next, unfinished, parked, error, handled, stopped_at } =
             progress.borrow().clone();
         let lag = match state {
             State::Completed => 0,
@@ -189,6 +207,7 @@ impl Consumer {
             parked,
             error: error.map(|e| e.to_string()),
             handled,
+            stopped_at,
         })
     }
 
@@ -225,6 +244,16 @@ impl Consumer {
     /// Returns once a pause or reset is durable, or a replay has begun.
     pub async fn control(&self, control: Control) -> Result<(), ControlError> {
         self.order(Order::Control(control)).await
+    }
+
+    /// Stops it, for a caller that is about to replace it. It is listed until then.
+    pub async fn halt(&self) {
+        self.stop(true).await;
+    }
+
+    /// Whether it has been stopped for good, as it is when it is replaced or removed.
+    pub fn has_stopped(&self) -> bool {
+        self.0.orders.is_closed()
     }
 
     pub(crate) async fn stop(&self, save: bool) {

@@ -37,13 +37,6 @@ impl Consumers {
         Ok(consumer)
     }
 
-    /// Stops one that is about to be replaced, and is listed until then.
-    pub async fn halt(&self, kind: &str, name: &str) {
-        if let Some(consumer) = self.get(kind, name) {
-            consumer.stop(true).await;
-        }
-    }
-
     /// Stops one. Its checkpoint and parked events stay.
     pub async fn stop(&self, kind: &str, name: &str) {
         if let Some(consumer) = self.remove(kind, name) {

@@ -11,6 +11,9 @@ pub enum Source {
     Stream(String),
     /// What any of these selectors picks from the log.
     Log(Vec<Selector>),
+    /// The same, with every event after this position, even one that is deleted or truncated by the time that it is read.
+    /// So what the consumer is given does not depend on how far behind it was.
+    LogSince(Position, Vec<Selector>),
     /// What a pattern picks from the log.
     Matching(Pattern),
 }
@@ -69,6 +72,9 @@ impl Source {
                 (store.follow_stream(stream, last.map_or(Start::Beginning, Start::After))?, None)
             }
             Self::Log(selectors) => (store.follow_any(selectors.clone(), after)?, None),
+            Self::LogSince(since, selectors) => {
+                (store.follow_any(selectors.clone(), after)?.as_if_since(*since), None)
+            }
             Self::Matching(pattern) => {
                 let (selector, filter) = pattern.compile()?;
                 (store.follow(selector, after)?, filter)

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::body::{self, EventIn, Expectation, List, from_json};
-use crate::{As, Named, Problem, json, query};
+use crate::waiting::{Waited, Waiting};
+use crate::{As, Named, Problem, json};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -68,19 +69,23 @@ pub struct StreamAppended {
     /// The revision of the last event appended. With no events, the stream's last, if it has one.
     revision: Option<u64>,
     position: u64,
+    #[serde(flatten)]
+    waited: Option<Waited>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct LogAppended {
     /// The position of the last event appended.
     position: u64,
+    #[serde(flatten)]
+    waited: Option<Waited>,
 }
 
 /// Append to a stream
 ///
 /// Sent again with the same event ids, it is stored once and gets the same answer.
 #[utoipa::path(post, path = "/v1/streams/{stream}", operation_id = "append_to_stream",
-    params(("stream" = String, Path)), request_body = StreamAppend,
+    params(("stream" = String, Path), Waiting), request_body = StreamAppend,
     responses(
         (status = 200, description = "The events are durable", body = StreamAppended),
         (status = 409, description = "The stream is not as expected; see `expected` and `actual`", body = Problem),
@@ -93,11 +98,15 @@ pub async fn to_stream(
     uri: Uri,
     body: Body,
 ) -> Result<Response, Problem> {
-    query::none(&uri)?;
-    one_stream(&session, stream, body).await
+    one_stream(&session, stream, Waiting::parse(&session, &uri)?, body).await
 }
 
-pub async fn one_stream(session: &Session, stream: String, body: Body) -> Result<Response, Problem> {
+pub async fn one_stream(
+    session: &Session,
+    stream: String,
+    waiting: Waiting,
+    body: Body,
+) -> Result<Response, Problem> {
     let append = body::parse(body, move |text| {
         let request: StreamAppend = from_json(text)?;
         let mut append = Append::to(&stream, request.expected.0, [])?;
@@ -109,20 +118,21 @@ pub async fn one_stream(session: &Session, stream: String, body: Body) -> Result
         })?;
         Ok(append)
     });
-    write(session, append.await?).await
+    write(session, append.await?, waiting).await
 }
 
 /// Appends, and answers with the first stream's revision.
-pub async fn write(session: &Session, append: Append) -> Result<Response, Problem> {
+pub async fn write(session: &Session, append: Append, waiting: Waiting) -> Result<Response, Problem> {
     let appended = session.append(append).await?;
     let revision = appended.revision().map(|revision| revision.0);
-    Ok(json::response(&StreamAppended { revision, position: appended.position.0 }))
+    let waited = waiting.until(session, appended.position).await;
+    Ok(json::response(&StreamAppended { revision, position: appended.position.0, waited }))
 }
 
 /// Append to several streams at once
 ///
 /// All events are stored, next to each other and in this order, or none are.
-#[utoipa::path(post, path = "/v1/events", operation_id = "append", request_body = LogAppend,
+#[utoipa::path(post, path = "/v1/events", operation_id = "append", params(Waiting), request_body = LogAppend,
     responses(
         (status = 200, description = "The events are durable", body = LogAppended),
         (status = 409, description = "A check did not hold, or `fail_if` matched", body = Problem),
@@ -130,7 +140,7 @@ pub async fn write(session: &Session, append: Append) -> Result<Response, Proble
     ),
 )]
 pub async fn to_log(As(session): As, uri: Uri, body: Body) -> Result<Response, Problem> {
-    query::none(&uri)?;
+    let waiting = Waiting::parse(&session, &uri)?;
     let append = body::parse(body, |text| {
         let request: LogAppend = from_json(text)?;
         let mut append = Append::new();
@@ -147,7 +157,8 @@ pub async fn to_log(As(session): As, uri: Uri, body: Body) -> Result<Response, P
         Ok(append)
     });
     let appended = session.append(append.await?).await?;
-    Ok(json::response(&LogAppended { position: appended.position.0 }))
+    let waited = waiting.until(&session, appended.position).await;
+    Ok(json::response(&LogAppended { position: appended.position.0, waited }))
 }
 
 fn add_events<'a, 'b>(

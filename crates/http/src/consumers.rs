@@ -1,7 +1,5 @@
 //! The routes that show and control consumers of every kind.
 
-use std::time::Duration;
-
 use annals_consumers::{Control, Parked};
 use annals_store::Position;
 use axum::body::Body;
@@ -9,10 +7,9 @@ use axum::response::Response;
 use http::{StatusCode, Uri};
 use serde_json::json;
 
-use crate::query::Parameters;
+use crate::query::{Parameters, USUAL_WAIT};
 use crate::{As, Named, Problem, body, json, query};
 
-const USUAL_WAIT: Duration = Duration::from_secs(5);
 const USUAL_PARKED: u64 = 1000;
 const MOST_PARKED: u64 = 100_000;
 
@@ -47,17 +44,12 @@ pub async fn show(
 ) -> Result<Response, Problem> {
     let parameters = Parameters::among(&uri, &["position", "wait"])?;
     let position = Position(parameters.whole("position")?.unwrap_or(0));
-    let wait = parameters.wait()?.unwrap_or(USUAL_WAIT);
+    let wait = parameters.duration("wait", query::LONGEST_WAIT)?.unwrap_or(USUAL_WAIT);
     if let Ok(status) = tokio::time::timeout(wait, session.consumer_at(&kind, &name, position)).await {
         return Ok(json::response(&status?));
     }
     let status = session.consumer_at(&kind, &name, Position(0)).await?;
-    let error = status.error.map(|error| format!(", and shows this error: {error}")).unwrap_or_default();
-    let detail = format!(
-        "{kind} {name} has not reached position {position}; it is at {} with a lag of {}{error}",
-        status.position, status.lag
-    );
-    Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail))
+    Err(annals_node::Error::Behind { wanted: position, status: status.into() }.into())
 }
 
 /// List a consumer's parked events
@@ -80,8 +72,9 @@ pub async fn parked(
 /// Pause, resume, replay or reset a consumer
 ///
 /// `replay` offers its parked events again. `reset` forgets its progress and its parked events, and starts it over.
+/// `skip` parks the event that a model has stopped at.
 #[utoipa::path(post, path = "/v1/consumers/{kind}/{name}/{action}", operation_id = "control_consumer",
-    params(("kind" = String, Path), ("name" = String, Path), ("action" = String, Path, description = "`pause`, `resume`, `replay` or `reset`")),
+    params(("kind" = String, Path), ("name" = String, Path), ("action" = String, Path, description = "`pause`, `resume`, `replay`, `reset` or `skip`")),
     responses((status = 200, description = "The consumer afterwards", body = Object)),
 )]
 pub async fn control(
@@ -97,10 +90,11 @@ pub async fn control(
         "resume" => Control::Resume,
         "replay" => Control::Replay { stop_at: None },
         "reset" => Control::Reset,
+        "skip" => return Ok(json::response(&session.skip(&kind, &name).await?)),
         _ => {
             return Err(Problem::new(
                 StatusCode::NOT_FOUND,
-                format!("{action:?} is not pause, resume, replay or reset"),
+                format!("{action:?} is not pause, resume, replay, reset or skip"),
             ));
         }
     };

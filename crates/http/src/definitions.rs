@@ -87,7 +87,7 @@ pub async fn list(As(session): As, uri: Uri) -> Result<Response, Problem> {
 #[utoipa::path(delete, path = "/v1/definitions/{kind}/{name}", operation_id = "remove_definition",
     params(
         ("kind" = String, Path), ("name" = String, Path),
-        ("output" = Option<bool>, Query, description = "Also delete the streams that it has written"),
+        ("output" = Option<bool>, Query, description = "Also delete the streams that it has written, or its tables in another server"),
     ),
     responses((status = 204, description = "It is gone")),
 )]

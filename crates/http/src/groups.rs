@@ -136,7 +136,7 @@ pub async fn pull(
     let parameters = Parameters::among(&uri, &["limit", "wait"])?;
     let (limit, wait) = (
         parameters.count("limit", LARGEST_PULL)?.unwrap_or(USUAL_PULL),
-        parameters.wait()?.unwrap_or(USUAL_WAIT),
+        parameters.duration("wait", query::LONGEST_WAIT)?.unwrap_or(USUAL_WAIT),
     );
     let mut membership = session.join(&id, limit as usize, "HTTP".to_owned())?;
     if membership.settings().strategy.is_pinned() && !membership.settings().ordered {

@@ -9,6 +9,7 @@ mod groups;
 mod import;
 mod json;
 mod kurrent;
+mod models;
 mod operations;
 mod problem;
 mod projections;
@@ -18,6 +19,7 @@ mod receive;
 mod streams;
 mod subscribe;
 mod users;
+mod waiting;
 
 use annals_node::{Door, Node, Session};
 use axum::Router;
@@ -80,8 +82,8 @@ impl Http {
                     return read::one_stream(&session, stream, request.uri(), request.headers());
                 }
                 (Some(stream), &Method::POST) => {
-                    query::none(request.uri())?;
-                    return append::one_stream(&session, stream, request.into_body()).await;
+                    let waiting = waiting::Waiting::parse(&session, request.uri())?;
+                    return append::one_stream(&session, stream, waiting, request.into_body()).await;
                 }
                 _ => request.extensions_mut().insert(session),
             };
@@ -132,6 +134,9 @@ fn router(node: Node) -> Router {
         .routes(routes!(definitions::remove))
         .routes(routes!(definitions::run))
         .routes(routes!(definitions::results))
+        .routes(routes!(models::view, models::view_by_post))
+        .routes(routes!(models::search))
+        .routes(routes!(models::ad_hoc))
         .routes(routes!(projections::list, projections::create))
         .routes(routes!(projections::show, projections::delete))
         .routes(routes!(projections::statistics))

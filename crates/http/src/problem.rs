@@ -1,7 +1,8 @@
 //! Failures as `application/problem+json` (RFC 9457).
 
 use annals_access::{AccountError, Denied};
-use annals_consumers::GroupError;
+use annals_consumers::{GroupError, State};
+use annals_models::QuestionError;
 use annals_node::{DefinitionError, Error};
 use annals_store::{AppendError, Conflict, Expected, Invalid, ReadError, StreamState};
 use axum::response::{IntoResponse, Response};
@@ -29,9 +30,12 @@ struct Facts {
     /// All of them, if there were several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     conflicts: Vec<StreamConflict>,
-    /// The position of an event that matched `fail_if`.
+    /// The position of an event that matched `fail_if`, or that a consumer has reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     position: Option<u64>,
+    /// How a consumer stands that is not far enough.
+    #[serde(flatten)]
+    behind: Option<Behind>,
     /// The first file at fault.
     #[serde(flatten)]
     fault: Option<FileFault>,
@@ -50,6 +54,14 @@ struct StreamConflict {
     expected: Value,
     /// The last revision, or "none", "deleted" or "tombstoned".
     actual: Value,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+struct Behind {
+    #[schema(value_type = String)]
+    state: State,
+    lag: u64,
+    error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -197,7 +209,17 @@ impl From<Error> for Problem {
                 facts.faults = Some(faults).filter(|faults| faults.len() > 1).unwrap_or_default();
                 StatusCode::UNPROCESSABLE_ENTITY
             }
-            Error::Read(ReadError::NotFound { .. })
+            Error::Behind { status, .. } => {
+                facts.position = Some(status.position);
+                facts.behind = Some(Behind { state: status.state, lag: status.lag, error: status.error });
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            Error::Question(QuestionError::TimedOut(_)) => StatusCode::GATEWAY_TIMEOUT,
+            Error::Question(QuestionError::Invalid(_)) => StatusCode::BAD_REQUEST,
+            Error::Question(QuestionError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Question(QuestionError::NoView { .. })
+            | Error::NoDefinition { .. }
+            | Error::Read(ReadError::NotFound { .. })
             | Error::Group(GroupError::Missing(_))
             | Error::Account(AccountError::NoUser { .. } | AccountError::NoToken { .. })
             | Error::NoConsumer { .. } => StatusCode::NOT_FOUND,

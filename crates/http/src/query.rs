@@ -12,6 +12,9 @@ use utoipa::IntoParams;
 
 use crate::Problem;
 
+pub const USUAL_WAIT: Duration = Duration::from_secs(5);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(300);
+
 /// The parameters of both reads. This type only documents them.
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -111,12 +114,14 @@ impl<N: Default> Read<N> {
     }
 }
 
-pub fn pairs(uri: &Uri) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+type Pair<'a> = (Cow<'a, str>, Cow<'a, str>);
+
+pub fn pairs(uri: &Uri) -> impl Iterator<Item = Pair<'_>> {
     form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
 }
 
 /// The parameters of a route that has only a few.
-pub struct Parameters<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+pub struct Parameters<'a>(Vec<Pair<'a>>);
 
 impl<'a> Parameters<'a> {
     pub fn among(uri: &'a Uri, known: &[&str]) -> Result<Self, Problem> {
@@ -127,15 +132,23 @@ impl<'a> Parameters<'a> {
         }
     }
 
+    /// Those that are `known`, and the rest.
+    pub fn split(uri: &'a Uri, known: &[&str]) -> (Self, Vec<Pair<'a>>) {
+        let (own, others) = pairs(uri).partition(|(key, _)| known.contains(&&**key));
+        (Self(own), others)
+    }
+
     /// `wanted` says what `parse` takes.
     pub fn get<T>(
         &self,
         key: &str,
-        wanted: &str,
+        wanted: impl std::fmt::Display,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>, Problem> {
         let given = self.0.iter().rfind(|(other, _)| other == key);
-        given.map(|(_, value)| parse(value).ok_or_else(|| bad_value(key, value, wanted))).transpose()
+        given
+            .map(|(_, value)| parse(value).ok_or_else(|| bad_value(key, value, &wanted.to_string())))
+            .transpose()
     }
 
     pub fn whole(&self, key: &str) -> Result<Option<u64>, Problem> {
@@ -143,16 +156,20 @@ impl<'a> Parameters<'a> {
     }
 
     pub fn count(&self, key: &str, most: u64) -> Result<Option<u64>, Problem> {
-        self.get(key, &format!("from 1 to {most}"), |value| {
+        self.get(key, format_args!("from 1 to {most}"), |value| {
             value.parse().ok().filter(|count| (1..=most).contains(count))
         })
     }
 
-    pub fn wait(&self) -> Result<Option<Duration>, Problem> {
+    pub fn duration(&self, key: &str, most: Duration) -> Result<Option<Duration>, Problem> {
         let parse = |value: &str| Duration::try_from(value.parse::<SignedDuration>().ok()?).ok();
-        self.get("wait", "a time such as 500ms or 5s, of at most 5m", |value| {
-            parse(value).filter(|wait| *wait <= Duration::from_secs(300))
+        self.get(key, format_args!("a time such as 500ms or 5s, of at most {}s", most.as_secs()), |value| {
+            parse(value).filter(|time| *time <= most)
         })
+    }
+
+    pub fn all(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(other, _)| other == key).map(|(_, value)| &**value)
     }
 }
 

@@ -78,7 +78,7 @@ pub async fn set_metadata(
 ) -> Result<Response, Problem> {
     let expected = expected(&Parameters::among(&uri, &["expected"])?)?;
     let append = body::parse(body, move |json| Ok(Append::metadata(&stream, expected, json)?)).await?;
-    append::write(&session, append).await
+    append::write(&session, append, Default::default()).await
 }
 
 fn expected(parameters: &Parameters<'_>) -> Result<Expected, Problem> {

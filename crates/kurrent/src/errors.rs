@@ -93,9 +93,9 @@ pub fn failed(error: impl Into<Error>) -> Status {
                 "Envelope callback expected Updated, received {answer} instead: {message}"
             ))
         }
-        Error::NoConsumer { .. } => Status::not_found(message),
-        Error::Pattern(_) | Error::Invalid(_) => Status::invalid_argument(message),
-        Error::Unavailable(_) => Status::unavailable(message),
+        Error::NoConsumer { .. } | Error::NoDefinition { .. } => Status::not_found(message),
+        Error::Pattern(_) | Error::Invalid(_) | Error::Question(_) => Status::invalid_argument(message),
+        Error::Unavailable(_) | Error::Behind { .. } => Status::unavailable(message),
     }
 }
 

@@ -1,27 +1,12 @@
 //! A caller's use of definitions as files: applying, listing and removing them.
 
-use std::collections::BTreeMap;
-
 use annals_access::Duty;
-use annals_projections::{KIND, Options, Spec};
-use annals_script::ScriptError;
+use annals_script::UPCAST;
 use serde::Serialize;
 
-use crate::definitions::{Definitions, Edit, name_of};
-use crate::{DefinitionError, Error, Output, Session};
-
-/// What applying one file does.
-#[derive(Clone, Debug, Serialize)]
-pub struct Change {
-    /// The kind of definition.
-    pub kind: &'static str,
-    /// Its name.
-    pub name: String,
-    /// `created`, `updated` or `unchanged`.
-    pub change: &'static str,
-    /// What else its author should know.
-    pub note: Option<&'static str>,
-}
+use crate::definitions::{Definitions, Edit, Kind, models};
+use crate::plan::{self, Change};
+use crate::{Error, Output, Session};
 
 /// A stored definition.
 #[derive(Clone, Debug, Serialize)]
@@ -39,32 +24,11 @@ impl Session {
     pub async fn apply(&self, files: Vec<(String, String)>, only_plan: bool) -> Result<Vec<Change>, Error> {
         self.caller().check(Duty::Define)?;
         let decide = move |definitions: &Definitions| {
-            let (mut edits, mut changes, mut faults) = (Vec::new(), Vec::new(), Vec::new());
-            let mut seen = BTreeMap::new();
-            for (file, text) in files {
-                let planned = plan(definitions, &file, text).and_then(|(change, edit)| {
-                    match seen.insert(change.name.clone(), file.clone()) {
-                        Some(other) => {
-                            Err(ScriptError::new(&file, format!("{other} has the same name; rename one")))
-                        }
-                        None => Ok((change, edit)),
-                    }
-                });
-                match planned {
-                    Ok((change, edit)) => (changes.push(change), edits.extend(edit.filter(|_| !only_plan))).0,
-                    Err(fault) => faults.push(ScriptError { file, ..fault }),
-                }
-            }
-            if faults.is_empty() {
-                Ok((edits, changes))
-            } else {
-                Err(DefinitionError::Refused(faults).into())
-            }
+            let (edits, changes) = plan::of_files(definitions, files)?;
+            Ok((if only_plan { Vec::new() } else { edits }, changes))
         };
         let changes = self.define(decide).await?;
-        for Change { kind, name, change, .. } in
-            changes.iter().filter(|one| !only_plan && one.change != UNCHANGED)
-        {
+        for Change { kind, name, change, .. } in changes.iter().filter(|one| !only_plan && one.is_real()) {
             tracing::info!(by = self.caller().login(), kind, name, change, "a definition was applied");
         }
         Ok(changes)
@@ -73,17 +37,67 @@ impl Session {
     /// Every stored definition.
     pub fn definitions(&self) -> Result<Vec<Stored>, Error> {
         self.check_operator()?;
-        let stored = |spec: &Spec| Stored { kind: KIND, name: spec.name.clone(), text: spec.text.clone() };
-        Ok(self.parts().definitions.list().iter().map(|entry| stored(entry.projection.spec())).collect())
+        let Definitions { projections, models, .. } = &*self.parts().definitions;
+        let stored = |kind: Kind, name: &str, text: &str| Stored {
+            kind: kind.name(),
+            name: name.into(),
+            text: text.into(),
+        };
+        let mut all: Vec<_> = models
+            .list()
+            .iter()
+            .map(|it| stored(Kind::Model, &it.stored.name, &it.stored.newest().text))
+            .collect();
+        all.extend(
+            projections
+                .list()
+                .iter()
+                .map(|it| it.projection.spec())
+                .map(|it| stored(Kind::Projection, &it.name, &it.text)),
+        );
+        all.extend(models.upcasters().iter().map(|(name, text)| stored(Kind::Upcast, name, text)));
+        Ok(all)
     }
 
-    /// Stops a definition and removes it, with its state.
+    /// Stops a definition and removes it, with all that this server has derived from it.
     pub async fn remove(&self, kind: &str, name: &str, output: Output) -> Result<(), Error> {
         self.check_operator()?;
-        if kind != KIND {
-            return Err(Error::Invalid(format!("{kind:?} is not a kind of definition; there is {KIND}")));
+        let own = name.to_owned();
+        match Kind::named(kind) {
+            None => {
+                return Err(Error::Invalid(format!(
+                    "{kind:?} is not a kind of definition; there are {}",
+                    Kind::ALL
+                )));
+            }
+            Some(Kind::Projection) => return self.remove_projection(name, output, false).await,
+            Some(Kind::Upcast) => {
+                // It changes what models make of their events, as storing one does.
+                self.caller().check(Duty::Define)?;
+                let decide = move |definitions: &Definitions| match definitions
+                    .models
+                    .upcasters()
+                    .contains_key(&own)
+                {
+                    true => Ok((plan::without_upcaster(definitions, own), ())),
+                    false => Err(Error::NoDefinition { kind: UPCAST, name: own }),
+                };
+                self.define(decide).await?;
+            }
+            Some(Kind::Model) => {
+                let decide = move |definitions: &Definitions| {
+                    let model = definitions.models.get(&own)?;
+                    Ok((vec![Edit::Model(own, models::Edit::Remove)], model))
+                };
+                let model = self.define(decide).await?;
+                let left = |cause| {
+                    Error::Unavailable(format!("the model is removed, but not all of its tables: {cause}"))
+                };
+                self.blocking(move || model.destroy(output != Output::Keep).map_err(left)).await?;
+            }
         }
-        self.remove_projection(name, output, false).await
+        tracing::info!(by = self.caller().login(), kind, name, "a definition was removed");
+        Ok(())
     }
 
     /// Makes a change on a thread that may block. It goes on even if the caller goes away.
@@ -94,24 +108,4 @@ impl Session {
         let node = self.node().clone();
         self.blocking(move || node.0.definitions.change(decide)).await
     }
-}
-
-const UNCHANGED: &str = "unchanged";
-
-fn plan(definitions: &Definitions, file: &str, text: String) -> Result<(Change, Option<Edit>), ScriptError> {
-    let name = name_of(file).map_err(|cause| ScriptError::new(file, cause))?.to_owned();
-    // A checkout on another system must not count as a change. JavaScript takes both line ends alike.
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let old = definitions.get(&name).ok().map(|entry| entry.projection.spec().clone());
-    let options = Options { emit: true, ..old.as_ref().map(|old| old.options.clone()).unwrap_or_default() };
-    annals_projections::check(Spec::unstored(name.clone(), text.clone()))?;
-    let (change, note) = match old {
-        None => ("created", None),
-        Some(old) if old.text == text && old.options == options => (UNCHANGED, None),
-        Some(_) => {
-            ("updated", Some("it keeps its state and goes on from its checkpoint; reset it to start over"))
-        }
-    };
-    let edit = (change != UNCHANGED).then(|| Edit::Save { name: name.clone(), text, options });
-    Ok((Change { kind: KIND, name, change, note }, edit))
 }

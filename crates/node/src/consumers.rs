@@ -8,6 +8,7 @@ use annals_consumers::{
 };
 use annals_store::{Position, Right, Uuid};
 
+use crate::definitions::Kind;
 use crate::session::ALL;
 use crate::{Error, Membership, Session};
 
@@ -35,14 +36,18 @@ impl Session {
 
     /// Pauses, resumes, replays or resets a consumer.
     pub async fn control(&self, kind: &str, name: &str, control: Control) -> Result<Status, Error> {
-        // A projection can write any stream, so a right to manage some of them does not cover it.
-        let is_projection = kind == annals_projections::KIND;
+        // A definition is not tied to one stream, so a right to manage some streams does not cover it.
+        let is_definition = Kind::named(kind).is_some();
         let operates =
-            |stream: &str| self.caller().check(Duty::Operate(Some(stream).filter(|_| !is_projection)));
+            |stream: &str| self.caller().check(Duty::Operate(Some(stream).filter(|_| !is_definition)));
         let consumer = self.consumer(kind, name, operates)?;
-        if is_projection && control == Control::Reset {
-            self.reset_projection(name).await?;
-            return Ok(self.consumer(kind, name, operates)?.status()?);
+        match (Kind::named(kind), control) {
+            (Some(Kind::Model), Control::Reset) => return self.rebuild(name).await,
+            (Some(Kind::Projection), Control::Reset) => {
+                self.reset_projection(name).await?;
+                return Ok(self.consumer(kind, name, operates)?.status()?);
+            }
+            _ => {}
         }
         consumer.control(control).await?;
         tracing::info!(by = self.caller().login(), kind, name, ?control, "a consumer was given an order");

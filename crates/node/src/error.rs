@@ -1,10 +1,11 @@
 //! Why an operation failed. Each cause appears in one place only, however deep it arose.
 
 use annals_access::{AccountError, Denied};
-use annals_consumers::{ControlError, GroupError, PatternError, WaitError};
+use annals_consumers::{ControlError, GroupError, PatternError, Status, WaitError};
+use annals_models::QuestionError;
 use annals_projections::QueryError;
 use annals_script::ScriptError;
-use annals_store::{AppendError, Invalid, ReadError, StorageError};
+use annals_store::{AppendError, Invalid, Position, ReadError, StorageError};
 
 use crate::DefinitionError;
 
@@ -28,6 +29,12 @@ pub enum Error {
     Definition(#[from] DefinitionError),
     #[error("there is no {kind} named {name}; `annals consumers` lists those that there are")]
     NoConsumer { kind: String, name: String },
+    #[error("there is no {kind} named {name}")]
+    NoDefinition { kind: &'static str, name: String },
+    #[error(transparent)]
+    Question(#[from] QuestionError),
+    #[error("{} {} has not reached position {wanted}; it is {} at {} with a lag of {}{}", .status.kind, .status.name, .status.state, .status.position, .status.lag, .status.error.as_ref().map(|error| format!(", and shows this error: {error}")).unwrap_or_default())]
+    Behind { wanted: Position, status: Box<Status> },
     /// The request is wrong in itself.
     #[error("{0}")]
     Invalid(String),

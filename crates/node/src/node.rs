@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use annals_access::{ADMINS, AccountError, Accounts, Rules, UserChange};
+use annals_connections::{ConnectionError, Connections};
 use annals_consumers::{Consumers, Groups};
+use annals_models::Site;
 use annals_store::disk::MemoryDisk;
 use annals_store::{
     Append, AppendError, Expected, NewEvent, OpenError, Options, Position, ReadError, StorageError, Store,
@@ -20,6 +22,8 @@ use crate::{Error, LogLevel, Settings};
 pub const PROTOCOL_VERSION: &str = "26.1.0";
 /// One-off queries that run at once. Others wait their turn.
 const QUERIES: usize = 2;
+/// The same, for queries on models.
+const QUESTIONS: usize = 16;
 
 /// A running server. It tells only what anyone may know; all else takes a [`Session`](crate::Session). Clones share it.
 #[derive(Clone)]
@@ -31,8 +35,9 @@ pub(crate) struct Parts {
     pub rules: Rules,
     pub consumers: Consumers,
     pub groups: Groups,
-    pub definitions: Definitions,
+    pub definitions: Arc<Definitions>,
     pub queries: Arc<Semaphore>,
+    pub questions: Arc<Semaphore>,
     pub runtime: Handle,
     pub has_logins: bool,
     pub started: Instant,
@@ -52,20 +57,27 @@ pub enum StartError {
     Records(ReadError),
     #[error("the definitions cannot be started: {0}")]
     Definitions(Error),
+    #[error(transparent)]
+    Connection(#[from] ConnectionError),
+    #[error("the folder for models cannot be made: {0}")]
+    Models(std::io::Error),
 }
 
 impl Node {
     /// Opens or makes the store, and starts its consumers on `runtime`. This blocks while the store recovers.
     pub fn start(settings: &Settings, runtime: Handle) -> Result<Self, StartError> {
+        let connections = Connections::new(&settings.connections)?;
         let store = open_store(settings)?;
         let consumers = Consumers::new(store.clone(), runtime.clone());
+        let site = Site::new(consumers.clone(), connections, runtime.clone(), settings.folder())
+            .map_err(StartError::Models)?;
         Ok(Self(Arc::new(Parts {
             accounts: Accounts::open(store.clone()).map_err(StartError::Records)?,
             rules: Rules::new(store.clone()),
             groups: Groups::open(consumers.clone()).map_err(StartError::Records)?,
-            definitions: Definitions::open(consumers.clone(), runtime.clone())
-                .map_err(StartError::Definitions)?,
+            definitions: Definitions::open(&consumers, site, &runtime).map_err(StartError::Definitions)?,
             queries: Arc::new(Semaphore::new(QUERIES)),
+            questions: Arc::new(Semaphore::new(QUESTIONS)),
             runtime,
             consumers,
             store,

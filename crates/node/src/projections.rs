@@ -10,7 +10,8 @@ use annals_projections::{KIND, Options, SYSTEM, Spec};
 use annals_script::limits;
 use annals_store::Uuid;
 
-use crate::definitions::{Edit, check_name};
+use crate::definitions::projections::Edit;
+use crate::definitions::{self, Definitions, check_name};
 use crate::{DefinitionError, Error, Output, Session};
 
 /// A projection to be made.
@@ -47,12 +48,12 @@ impl Session {
         let name = name.unwrap_or_else(|| Uuid::new_v4().to_string());
         let options = Options { emit, last: one_time.then(|| self.head().0), paused, timeout_ms: None };
         check_size(&text)?;
-        let name = self.define(move |definitions| {
-            if SYSTEM.contains(&&*name) || definitions.get(&name).is_ok() {
+        let name = self.edit_projection(move |definitions| {
+            if SYSTEM.contains(&&*name) || definitions.projections.get(&name).is_ok() {
                 return Err(DefinitionError::Exists { name }.into());
             }
             check_name(&name).map_err(Error::Invalid)?;
-            Ok((vec![Edit::Save { name: name.clone(), text, options }], name))
+            Ok((Edit::Save { name: name.clone(), text, options }, name))
         });
         name.await.inspect(|name| self.note(name, "created"))
     }
@@ -69,12 +70,13 @@ impl Session {
             )));
         }
         let own = name.to_owned();
-        let updated = self.define(move |definitions| {
-            let Spec { name, text, mut options, .. } = definitions.get(&own)?.projection.spec().clone();
+        let updated = self.edit_projection(move |definitions| {
+            let Spec { name, text, mut options, .. } =
+                definitions.projections.get(&own)?.projection.spec().clone();
             options.emit = change.emit.unwrap_or(options.emit);
             let milliseconds = |timeout: Option<Duration>| timeout.map(|timeout| timeout.as_millis() as u64);
             options.timeout_ms = change.timeout.map_or(options.timeout_ms, milliseconds);
-            Ok((vec![Edit::Save { name, text: change.text.unwrap_or(text), options }], ()))
+            Ok((Edit::Save { name, text: change.text.unwrap_or(text), options }, ()))
         });
         updated.await.inspect(|()| self.note(name, "updated"))
     }
@@ -85,7 +87,7 @@ impl Session {
         if enabled && SYSTEM.contains(&name) {
             return Ok(());
         }
-        self.parts().definitions.get(name)?;
+        self.parts().definitions.projections.get(name)?;
         self.control(KIND, name, if enabled { Control::Resume } else { Control::Pause }).await.map(drop)
     }
 
@@ -96,7 +98,8 @@ impl Session {
             return Ok(());
         }
         let own = name.to_owned();
-        let reset = self.define(move |definitions| Ok((vec![Edit::Reset(definitions.get(&own)?)], ())));
+        let reset = self
+            .edit_projection(move |definitions| Ok((Edit::Reset(definitions.projections.get(&own)?), ())));
         reset.await.inspect(|()| self.note(name, "reset"))
     }
 
@@ -109,13 +112,13 @@ impl Session {
     ) -> Result<(), Error> {
         self.check_operator()?;
         let own = name.to_owned();
-        let removed = self.define(move |definitions| {
-            let entry = definitions.get(&own)?;
+        let removed = self.edit_projection(move |definitions| {
+            let entry = definitions.projections.get(&own)?;
             let is_running = entry.projection.consumer().status()?.state == State::Running;
             if only_if_stopped && is_running && entry.projection.load_error().is_none() {
                 return Err(DefinitionError::Running { name: own }.into());
             }
-            Ok((vec![Edit::Remove(entry, output)], ()))
+            Ok((Edit::Remove(entry, output), ()))
         });
         removed.await.inspect(|()| self.note(name, "removed"))
     }
@@ -124,13 +127,23 @@ impl Session {
     pub async fn restart_projections(&self) -> Result<(), Error> {
         self.check_operator()?;
         let node = self.node().clone();
-        self.blocking(move || node.0.definitions.restart()).await
+        self.blocking(move || node.0.definitions.restart_projections()).await
     }
 
     /// What a projection is made from.
     pub fn projection_spec(&self, name: &str) -> Result<Spec, Error> {
         self.check_operator()?;
-        Ok(self.parts().definitions.get(name)?.projection.spec().clone())
+        Ok(self.parts().definitions.projections.get(name)?.projection.spec().clone())
+    }
+
+    async fn edit_projection<T: Send + 'static>(
+        &self,
+        decide: impl FnOnce(&Definitions) -> Result<(Edit, T), Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.define(|all| {
+            decide(all).map(|(edit, decided)| (vec![definitions::Edit::Projection(edit)], decided))
+        })
+        .await
     }
 
     fn note(&self, name: &str, change: &str) {

@@ -8,7 +8,7 @@ use annals_store::ReadError;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::definitions::Entry;
+use crate::definitions::projections::Entry;
 use crate::session::ALL;
 use crate::{DefinitionError, Error, Session};
 
@@ -62,8 +62,8 @@ impl Session {
         let mut infos: Vec<_> =
             SYSTEM.into_iter().filter(is_wanted).map(|name| self.system_info(name)).collect();
         let entries = match name {
-            None => self.parts().definitions.list(),
-            Some(name) if infos.is_empty() => vec![self.parts().definitions.get(name)?],
+            None => self.parts().definitions.projections.list(),
+            Some(name) if infos.is_empty() => vec![self.parts().definitions.projections.get(name)?],
             Some(_) => Vec::new(),
         };
         for entry in entries {
@@ -115,13 +115,13 @@ impl Session {
     async fn fresh(&self, name: &str) -> Result<(Projection, u64), Error> {
         self.check_reads(&Spec::result_stream(name))?;
         let (head, began) = (self.head(), Instant::now());
-        let mut projection = self.parts().definitions.get(name)?.projection;
+        let mut projection = self.parts().definitions.projections.get(name)?.projection;
         while let Some(error) = projection.load_error().filter(|_| !projection.has_run()) {
             if began.elapsed() > LOAD_WAIT {
                 return Err(DefinitionError::Refused(vec![error.clone()]).into());
             }
             sleep(Duration::from_millis(50)).await;
-            projection = self.parts().definitions.get(name)?.projection;
+            projection = self.parts().definitions.projections.get(name)?.projection;
         }
         if projection.consumer().status()?.state == State::Running {
             timeout(FRESH_WAIT, projection.consumer().wait_for(head)).await.ok();

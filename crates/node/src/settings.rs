@@ -1,9 +1,11 @@
 //! The server's settings, from its flags, its environment and `annals.toml`, in that order of precedence.
 
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use annals_connections::ConnectionSettings;
 use serde::{Deserialize, Serialize};
 use toml::Value;
 
@@ -39,6 +41,9 @@ pub struct Settings {
     pub log_level: Option<LogLevel>,
     /// Log JSON, one object a line.
     pub log_json: Option<bool>,
+    /// The other servers that definitions may name. Only the file has them.
+    #[serde(default)]
+    pub connections: BTreeMap<String, ConnectionSettings>,
 }
 
 /// How much is logged.
@@ -62,8 +67,8 @@ pub enum LogLevel {
 pub enum SettingsError {
     #[error("cannot read {}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
-    #[error("{} is not valid: {}", path.display(), cause.to_string().trim_end())]
-    Malformed { path: PathBuf, cause: Box<toml::de::Error> },
+    #[error("{} is not valid: {cause}", path.display())]
+    Malformed { path: PathBuf, cause: String },
     #[error("{} uses ${{{name}}}, which is not set; set that environment variable", path.display())]
     Unset { path: PathBuf, name: String },
     #[error("both a data folder and `memory` are set; keep the one that you mean")]
@@ -102,6 +107,7 @@ impl Settings {
             keep_alive: self.keep_alive.or(saved.keep_alive),
             log_level: self.log_level.or(saved.log_level),
             log_json: self.log_json.or(saved.log_json),
+            connections: saved.connections,
         };
         if settings.tls_cert.is_some() != settings.tls_key.is_some() {
             return Err(SettingsError::HalfOfCertificate);
@@ -128,15 +134,26 @@ impl Settings {
     }
 
     fn read(path: &Path) -> Result<Self, SettingsError> {
-        let malformed = |cause| SettingsError::Malformed { path: path.to_owned(), cause: Box::new(cause) };
         let text = fs::read_to_string(path)
             .map_err(|cause| SettingsError::Unreadable { path: path.to_owned(), cause })?;
+        // The parser's own text quotes the line, which may hold a password.
+        let malformed = |mut error: toml::de::Error| {
+            let line =
+                error.span().map(|span| format!("line {}: ", text[..span.start].matches('\n').count() + 1));
+            error.set_input(None);
+            let cause = line.unwrap_or_default() + &error.to_string().trim_end().replace('\n', " ");
+            SettingsError::Malformed { path: path.to_owned(), cause }
+        };
         let mut table: toml::Table = toml::from_str(&text).map_err(malformed)?;
         // After parsing, so that a variable's value is only ever text.
         for (_, value) in table.iter_mut() {
             expand_all(value).map_err(|name| SettingsError::Unset { path: path.to_owned(), name })?;
         }
-        let settings: Self = table.try_into().map_err(malformed)?;
+        let mut settings: Self = table.try_into().map_err(malformed)?;
+        settings
+            .connections
+            .values_mut()
+            .for_each(|connection| connection.beside(path.parent().unwrap_or(path)));
         let beside = |other: Option<PathBuf>| Some(path.parent()?.join(other?));
         let (data, tls_cert, tls_key) =
             (beside(settings.data), beside(settings.tls_cert), beside(settings.tls_key));
@@ -148,6 +165,7 @@ fn expand_all(value: &mut Value) -> Result<(), String> {
     match value {
         Value::String(text) => expand(text).map(|expanded| *text = expanded),
         Value::Array(values) => values.iter_mut().try_for_each(expand_all),
+        Value::Table(table) => table.iter_mut().try_for_each(|(_, value)| expand_all(value)),
         _ => Ok(()),
     }
 }

@@ -120,6 +120,7 @@
     options,
     on_event: on,
     on_any: steps.whenAny,
+    log: Reflect.get(globalThis, "console").log,
   });
 
   const { stringify } = JSON;

@@ -77,8 +77,7 @@ impl<'a, 'js> Fold<'a, 'js> {
             }
         }
         self.slots.save(&mut append).map_err(|cause| self.refuse(cause))?;
-        let mut outputs = self.outputs.borrow_mut();
-        let (emitted, log) = (outputs.emitted, std::mem::take(&mut outputs.log));
+        let (emitted, log) = (self.outputs.borrow().emitted, self.sandbox.take_log());
         Ok(Folded { count, append, emitted, log, cached: self.slots.partitions() })
     }
 

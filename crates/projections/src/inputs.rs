@@ -3,7 +3,7 @@
 //! Every projection follows the log by position, whatever its script selects. So the events of several streams
 //! come in the order that they were written, each once, and one number is a checkpoint.
 
-use annals_store::{Event, Revision, Selector, category_of, limits};
+use annals_store::{Event, Revision, Selector, limits};
 
 use crate::outline::Outline;
 
@@ -77,8 +77,7 @@ impl Inputs {
             }
         }
         if outline.handles_deleted || outline.types.iter().any(|named| BOOKKEEPING.contains(&&**named)) {
-            selectors
-                .push(Selector { types: BOOKKEEPING.map(String::from).into(), ..Selector::everything() });
+            selectors.push(Selector::deletions());
         }
         selectors
     }
@@ -120,13 +119,7 @@ impl Inputs {
 
     /// Whether events of this stream can be selected.
     fn covers(&self, stream: &str) -> bool {
-        let covers = |source: &Selector| match (&source.streams[..], &source.categories[..]) {
-            ([], []) => !stream.starts_with('$'),
-            (streams, categories) => {
-                streams.iter().any(|named| named == stream)
-                    || categories.iter().any(|named| Some(&**named) == category_of(stream))
-            }
-        };
-        self.sources.iter().any(covers) || self.firsts && !stream.starts_with('$')
+        self.sources.iter().any(|source| source.may_pick_from(stream))
+            || self.firsts && !stream.starts_with('$')
     }
 }

@@ -9,7 +9,7 @@ use annals_access::{CREDENTIALS, SETTINGS};
 use annals_script::to_json;
 use annals_store::{Append, Event, NewEvent, Owner, Store, Uuid};
 use rquickjs::function::{Opt, Rest};
-use rquickjs::{Coerced, Ctx, Exception, Function, Object, Value};
+use rquickjs::{Ctx, Exception, Function, Object, Value};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -18,16 +18,12 @@ use crate::lineage::Lineage;
 use crate::outline::Outline;
 use crate::spec::{self, RESULTS_PREFIX};
 
-const LOG_CHARS: usize = 2000;
-const LOG_LINES: usize = 100;
-
 /// The output of the batch in hand. The script's functions share it.
 pub(crate) struct Outputs {
     spec: Arc<Spec>,
     owner: Owner,
     pub append: Append,
     pub emitted: u64,
-    pub log: Vec<String>,
     /// The batch, and the place of the event that is being handled.
     pub cause: Option<(Arc<[Event]>, usize)>,
     /// A refusal that stops the projection even if the script catches it.
@@ -46,9 +42,9 @@ struct Metadata<'a> {
 
 impl Outputs {
     pub fn new(spec: Arc<Spec>) -> Rc<RefCell<Self>> {
-        let (append, emitted, log, cause, refusal) = Default::default();
+        let (append, emitted, cause, refusal) = Default::default();
         let owner = spec::owner(&spec.name, spec.first_run);
-        Rc::new(RefCell::new(Self { spec, owner, append, emitted, log, cause, refusal }))
+        Rc::new(RefCell::new(Self { spec, owner, append, emitted, cause, refusal }))
     }
 
     /// Gives the script `emit` and its like, in place of any stand-ins that it has declared.
@@ -80,30 +76,6 @@ impl Outputs {
         globals.set("linkTo", Function::new(ctx.clone(), link_to)?)?;
         globals.set("linkStreamTo", Function::new(ctx.clone(), link_stream_to)?)?;
         globals.set("copyTo", Function::new(ctx.clone(), |_: Opt<Value<'js>>| ())?)
-    }
-
-    /// Gives the script `log` and `console`.
-    pub fn install_log<'js>(outputs: &Rc<RefCell<Self>>, ctx: &Ctx<'js>) -> rquickjs::Result<()> {
-        let own = outputs.clone();
-        let log = Function::new(ctx.clone(), move |Rest(values): Rest<Value<'js>>| {
-            let text = |value: &Value<'js>| match value.is_object() && !value.is_error() {
-                true => to_json(value),
-                false => value.get::<Coerced<String>>().map(|text| text.0),
-            };
-            let line = values.iter().map(text).collect::<rquickjs::Result<Vec<_>>>()?.join(" ");
-            let (line, mut own) = (line.chars().take(LOG_CHARS).collect::<String>(), own.borrow_mut());
-            tracing::debug!(projection = own.spec.name, line, "a script logged");
-            if own.log.len() < LOG_LINES {
-                own.log.push(line);
-            }
-            rquickjs::Result::Ok(())
-        })?;
-        let console = Object::new(ctx.clone())?;
-        ["log", "info", "warn", "error", "debug"]
-            .into_iter()
-            .try_for_each(|name| console.set(name, log.clone()))?;
-        ctx.globals().set("console", console)?;
-        ctx.globals().set("log", log)
     }
 
     /// Hands over the batch's output.

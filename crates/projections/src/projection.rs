@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use annals_consumers::{
     Backoff, Batch, Checkpointing, Consumer, Consumers, Failure, Handler, Plan, Source, WhenExhausted,
 };
-use annals_script::ScriptError;
-use annals_store::{Append, Position, ReadError};
+use annals_script::{Lost, ScriptError, Stuck};
+use annals_store::{Append, ReadError};
 
 use crate::keeper::Keeper;
 use crate::runner::{Runner, Stop};
@@ -56,6 +56,7 @@ impl Projection {
         let plan = Plan {
             source: Source::Log(inputs.as_ref().map(|inputs| inputs.selectors()).unwrap_or_default()),
             run: spec.run,
+            suffix: "",
             first: 1,
             last: spec.options.last,
             paused: spec.options.paused,
@@ -63,7 +64,7 @@ impl Projection {
             // A script does the same each time.
             retries: 0,
             backoff: Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(10) },
-            when_exhausted: WhenExhausted::Fault,
+            when_exhausted: WhenExhausted::FaultUnless([].into()),
         };
         let (load_error, counters) = (inputs.err(), Arc::<Counters>::default());
         let handler = Folding {
@@ -72,7 +73,7 @@ impl Projection {
             load_error: load_error.clone(),
             counters: counters.clone(),
             runner: None,
-            stuck: None,
+            stuck: Stuck::default(),
         };
         let consumer = consumers.start(KIND, &spec.name, plan, handler)?;
         Ok(Self { spec, consumer, states, load_error, counters })
@@ -142,8 +143,7 @@ struct Folding {
     load_error: Option<ScriptError>,
     counters: Arc<Counters>,
     runner: Option<Runner>,
-    /// An event that the script never came back from. Each further try could cost another thread.
-    stuck: Option<(Position, ScriptError)>,
+    stuck: Stuck,
 }
 
 impl Handler for Folding {
@@ -155,19 +155,15 @@ impl Handler for Folding {
 
     fn handle(&mut self, batch: &Batch, out: &mut Append) -> Result<usize, Failure> {
         let (began, events) = (Instant::now(), batch.events());
-        if let Some((position, error)) = &self.stuck
-            && let index @ Some(_) = events.iter().position(|event| event.position() == *position)
-        {
-            return Err(failure((index, error.clone().into())));
-        }
+        self.stuck.check(events).map_err(|(index, error)| failure((index, error.into())))?;
         let runner = self
             .runner
             .take()
             .map_or_else(|| Runner::start(&self.spec.file(), self.spec.clone(), self.keeper.clone()), Ok);
         let mut runner = runner.map_err(|error| failure((None, error.into())))?;
         let folded = runner.fold(events.clone());
-        if let Err((Some(index), Stop::Stuck(error))) = &folded {
-            self.stuck = Some((events[*index].position(), error.clone()));
+        if let Err((_, Stop::Stuck(lost))) = &folded {
+            self.stuck.note(lost.clone(), events);
         }
         let folded = folded.map_err(failure)?;
         (self.runner, *out) = (Some(runner), folded.append);
@@ -179,7 +175,9 @@ impl Handler for Folding {
 
 fn failure((index, stop): (Option<usize>, Stop)) -> Failure {
     match stop {
-        Stop::Script(error) | Stop::Stuck(error) => Failure::Event { index, reason: error.to_string() },
+        Stop::Script(error) | Stop::Stuck(Lost { error, .. }) => {
+            Failure::Event { index, reason: error.to_string() }
+        }
         Stop::Read(error) => Failure::Unavailable(error.to_string()),
     }
 }

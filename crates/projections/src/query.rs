@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use annals_script::ScriptError;
+use annals_script::{Lost, ScriptError};
 use annals_store::{Event, Follower, Position, ReadError, Start, Store};
 use parking_lot::Mutex;
 
@@ -78,7 +78,7 @@ impl Query {
         }
         let events: Arc<[Event]> = self.unhandled.iter().cloned().collect();
         let folded = self.runner.fold(events.clone()).map_err(|(index, stop)| match stop {
-            Stop::Script(error) | Stop::Stuck(error) => {
+            Stop::Script(error) | Stop::Stuck(Lost { error, .. }) => {
                 QueryError::Script { event: index.map(|index| events[index].place()), error }
             }
             Stop::Read(error) => error.into(),

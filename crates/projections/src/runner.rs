@@ -18,8 +18,8 @@ pub(crate) enum Stop {
     #[error(transparent)]
     Script(#[from] ScriptError),
     /// The script's thread did not come back.
-    #[error(transparent)]
-    Stuck(ScriptError),
+    #[error("{}", .0.error)]
+    Stuck(Lost),
     #[error(transparent)]
     Read(#[from] ReadError),
 }
@@ -78,10 +78,11 @@ impl Runner {
 
     /// Handles the first of `events`. After a failure the runner is of no more use.
     pub fn fold(&mut self, events: Arc<[Event]>) -> Result<Folded, Failed> {
-        let stuck = |Lost { error, position }| {
-            (events.iter().position(|event| event.position() == position), Stop::Stuck(error))
-        };
-        match self.worker.ask(Some(events.clone())).map_err(stuck)?? {
+        match self
+            .worker
+            .ask(Some(events.clone()))
+            .map_err(|lost| (lost.among(&events).0, Stop::Stuck(lost)))??
+        {
             Reply::Folded(folded) => Ok(folded),
             Reply::Loaded(..) => unreachable!("it was given events"),
         }

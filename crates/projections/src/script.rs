@@ -35,7 +35,6 @@ impl<'js> Script<'js> {
     ) -> Result<Self, ScriptError> {
         let describe: Function = sandbox.work(|| {
             Outputs::install(outputs, sandbox.ctx())?;
-            Outputs::install_log(outputs, sandbox.ctx())?;
             sandbox.host_code::<Function>("api.js", include_str!("api.js"))?.call(())
         })?;
         sandbox.run(text)?;

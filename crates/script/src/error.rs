@@ -32,7 +32,9 @@ impl ScriptError {
     }
 
     /// Takes the exception that `error` stands for.
-    pub(crate) fn catch(ctx: &Ctx<'_>, file: &str, error: &Error) -> Self {
+    /// It is put down to whichever of `files` it arose in, or else to the last.
+    pub(crate) fn catch(ctx: &Ctx<'_>, files: &[String], error: &Error) -> Self {
+        let file = files.last().expect("a sandbox has its own");
         let thrown = match error {
             Error::Exception => ctx.catch(),
             Error::Allocation => Value::new_null(ctx.clone()),
@@ -59,7 +61,8 @@ impl ScriptError {
         };
         // Looking at what was thrown can throw in turn.
         ctx.catch();
-        Self { line: stack.and_then(|stack| line_in(&stack, file)), ..Self::new(file, cause) }
+        let place = stack.and_then(|stack| place_in(&stack, files));
+        Self { line: place.map(|(_, line)| line), ..Self::new(place.map_or(file, |(file, _)| file), cause) }
     }
 }
 
@@ -74,10 +77,11 @@ pub(crate) fn too_slow(limit: Duration) -> String {
     format!("it ran for more than {} ms, which is the limit; look for an endless loop", limit.as_millis())
 }
 
-/// The innermost line of `file` in a stack trace.
-fn line_in(stack: &str, file: &str) -> Option<u32> {
-    stack
-        .split(&format!("{file}:"))
-        .skip(1)
-        .find_map(|rest| rest.split([':', ')', '\n']).next()?.parse().ok())
+/// The innermost line of any of `files` in a stack trace.
+fn place_in<'a>(stack: &str, files: &'a [String]) -> Option<(&'a String, u32)> {
+    let place = |frame: &str, file: &'a String| {
+        let after = |start| frame.split_once(&format!("{start}{file}:")).map(|(_, rest)| rest);
+        Some((file, after("(").or_else(|| after("at "))?.split([':', ')']).next()?.parse().ok()?))
+    };
+    stack.lines().find_map(|frame| files.iter().find_map(|file| place(frame, file)))
 }

@@ -6,20 +6,28 @@
 //!   seeded from the event's id. A value that is [saved](save) comes back as it was.
 
 mod clock;
+mod console;
 mod error;
 mod event;
 pub mod limits;
 mod meter;
+mod module;
+mod native;
 mod parse;
 mod plain;
 mod sandbox;
+mod upcast;
 mod values;
 mod watch;
 mod worker;
 
 pub use error::ScriptError;
 pub use event::{EventObject, Field};
+pub use meter::Aside;
+pub use module::Selection;
+pub use native::EVENT_FIELDS;
 pub use parse::parse;
 pub use sandbox::Sandbox;
+pub use upcast::{UPCAST, UpcastScripts, Upcasters, upcast_types};
 pub use values::{Saved, copy_if_small, restore, save, to_json};
-pub use worker::{Lost, Requests, Worker};
+pub use worker::{Lost, Requests, Stuck, Worker};

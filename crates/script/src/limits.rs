@@ -28,3 +28,6 @@ pub const VALUE_BYTES: usize = 16 << 20;
 
 /// Fields that a script may add to an event that it is given.
 pub const EVENT_FIELDS: usize = 64;
+
+/// Handlers in a definition that is a module.
+pub const HANDLERS: usize = 10_000;

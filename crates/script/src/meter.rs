@@ -4,6 +4,7 @@
 //! engine polls, about every 10,000 steps.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -45,5 +46,19 @@ impl Meter {
     /// The limit, if the call has passed it.
     pub fn exceeded(&self) -> Option<Duration> {
         Some(self.allowed.get()).filter(|allowed| self.used.get() > *allowed)
+    }
+}
+
+/// Lets a host function do work that does not count as the script's time. The host bounds that work itself.
+pub struct Aside(pub(crate) Rc<Meter>);
+
+impl Aside {
+    /// `work` is given the time at which it starts.
+    #[inline]
+    pub fn run<T>(&self, work: impl FnOnce(Instant) -> T) -> T {
+        let began = Instant::now();
+        let outcome = self.0.watch.aside(|| work(began));
+        self.0.began.set(self.0.began.get() + began.elapsed());
+        outcome
     }
 }

@@ -1,5 +1,6 @@
 //! One script's engine.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,13 +11,14 @@ use rquickjs::function::IntoArgs;
 use rquickjs::{Class, Context, Ctx, FromJs, Function, Result, Runtime, Value};
 
 use crate::clock::Clock;
+use crate::console::{self, Log};
 use crate::error::too_slow;
 use crate::event::Shape;
 use crate::meter::Meter;
 use crate::parse::Keys;
 use crate::values::Helpers;
 use crate::watch::Watch;
-use crate::{EventObject, Field, ScriptError, limits};
+use crate::{Aside, EventObject, Field, ScriptError, limits};
 
 /// All of the language but `performance` and weak references, which would differ from run to run.
 type Intrinsics = (
@@ -29,7 +31,9 @@ type Intrinsics = (
 /// After an error the script's values may be half changed, so its host starts again with a new sandbox.
 pub struct Sandbox<'js> {
     ctx: Ctx<'js>,
-    file: String,
+    /// The script's own file is the last, except while another is being loaded.
+    files: RefCell<Vec<String>>,
+    log: Log,
     clock: Rc<Clock>,
     meter: Rc<Meter>,
 }
@@ -54,7 +58,8 @@ impl Sandbox<'_> {
             Shape::install(&ctx, fields)?;
             ctx.globals().remove("eval")?;
             ctx.globals().remove("queueMicrotask")?;
-            then(&Sandbox { ctx, file: file.to_owned(), clock, meter });
+            let log = console::install(&ctx, file.to_owned())?;
+            then(&Sandbox { ctx, files: RefCell::new(vec![file.to_owned()]), log, clock, meter });
             Ok(())
         })
     }
@@ -73,14 +78,48 @@ impl<'js> Sandbox<'js> {
 
     /// Runs the script's top level, as a classic script in sloppy mode.
     pub fn run(&self, text: &str) -> std::result::Result<(), ScriptError> {
-        if text.len() > limits::SCRIPT_BYTES {
-            let (size, limit) = (text.len(), limits::SCRIPT_BYTES);
-            return Err(self.refuse(format!("it is {size} bytes long, and the limit is {limit}; shorten it")));
+        let file = self.file();
+        self.load(&file, text, || evaluate::<Value>(&self.ctx, &file, text).map(drop))
+    }
+
+    /// The name of the script's own file.
+    pub fn file(&self) -> String {
+        self.files.borrow().last().cloned().unwrap_or_default()
+    }
+
+    /// The first lines that it has logged since this was last called.
+    pub fn take_log(&self) -> Vec<String> {
+        self.log.take()
+    }
+
+    /// For a host function that waits or works for long.
+    pub fn aside(&self) -> Aside {
+        Aside(self.meter.clone())
+    }
+
+    pub(crate) fn load<T>(
+        &self,
+        file: &str,
+        text: &str,
+        run: impl FnOnce() -> Result<T>,
+    ) -> std::result::Result<T, ScriptError> {
+        let (size, limit) = (text.len(), limits::SCRIPT_BYTES);
+        if size > limit {
+            return Err(ScriptError::new(
+                file,
+                format!("it is {size} bytes long, and the limit is {limit}; shorten it"),
+            ));
         }
         if text.contains('\0') {
-            return Err(self.refuse("it holds a NUL character, so it may not be text; save it as UTF-8"));
+            return Err(ScriptError::new(
+                file,
+                "it holds a NUL character, so it may not be text; save it as UTF-8",
+            ));
         }
-        self.timed(limits::LOAD_TIME, || evaluate::<Value>(&self.ctx, &self.file, text).map(drop))
+        self.files.borrow_mut().push(file.to_owned());
+        let loaded = self.timed(limits::LOAD_TIME, run);
+        self.files.borrow_mut().rotate_right(1);
+        loaded
     }
 
     /// Sets the clock and the random numbers by `event`, and makes the object that stands for it.
@@ -106,9 +145,11 @@ impl<'js> Sandbox<'js> {
                 outcome => outcome,
             };
         // What is thrown has no line unless it is an `Error`.
-        outcome.map_err(|error| ScriptError {
-            line: error.line.or_else(|| function.get("lineNumber").ok()),
-            ..error
+        outcome.map_err(|error| match (error.line, function.get("fileName"), function.get("lineNumber")) {
+            (None, Ok(file), Ok(line)) if self.files.borrow().contains(&file) => {
+                ScriptError { file, line, ..error }
+            }
+            _ => error,
         })
     }
 
@@ -120,7 +161,7 @@ impl<'js> Sandbox<'js> {
 
     /// A fault of the script as a whole.
     pub fn refuse(&self, cause: impl ToString) -> ScriptError {
-        ScriptError::new(&self.file, cause)
+        ScriptError::new(&self.file(), cause)
     }
 
     #[inline]
@@ -136,7 +177,7 @@ impl<'js> Sandbox<'js> {
     fn fault(&self, error: &rquickjs::Error) -> ScriptError {
         let exceeded = self.meter.exceeded();
         let mut fault =
-            self.meter.time(limits::CALL_TIME, || ScriptError::catch(&self.ctx, &self.file, error));
+            self.meter.time(limits::CALL_TIME, || ScriptError::catch(&self.ctx, &self.files.borrow(), error));
         fault.cause = exceeded.map_or(fault.cause, too_slow);
         fault
     }

@@ -21,7 +21,7 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    /// Only the script's own thread calls this and the next two.
+    /// Only the script's own thread calls this and the next three.
     pub fn begin(&self) {
         #[cfg(target_os = "linux")]
         self.thread.get_or_init(rustix::thread::gettid);
@@ -33,6 +33,14 @@ impl Watch {
         self.allowed_ms.store(allowed.as_millis() as u64, Relaxed);
         let outcome = call();
         self.allowed_ms.store(0, Relaxed);
+        outcome
+    }
+
+    #[inline]
+    pub fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        let allowed = Duration::from_millis(self.allowed_ms.load(Relaxed));
+        let outcome = self.during(Duration::ZERO, work);
+        self.allowed_ms.store(allowed.as_millis() as u64, Relaxed);
         outcome
     }
 

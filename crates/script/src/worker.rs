@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
-use annals_store::Position;
+use annals_store::{Event, Position};
 
 use crate::error::too_slow;
 use crate::watch::Watch;
@@ -19,8 +19,35 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct Lost {
     /// What happened.
     pub error: ScriptError,
-    /// The last event that its script was given. Its thread may still be at work on that, so it is best not tried again.
+    /// The last event that its script was given.
     pub position: Position,
+}
+
+/// Remembers an event that a script never came back from, since each further try could cost another thread.
+#[derive(Default)]
+pub struct Stuck(Option<Lost>);
+
+impl Stuck {
+    /// Returns the place of that event among `events`, and the error.
+    pub fn note(&mut self, lost: Lost, events: &[Event]) -> (Option<usize>, ScriptError) {
+        self.0.insert(lost).among(events)
+    }
+
+    /// Fails in the same way, if that event is among `events`.
+    pub fn check(&self, events: &[Event]) -> Result<(), (Option<usize>, ScriptError)> {
+        self.0
+            .as_ref()
+            .map(|lost| lost.among(events))
+            .filter(|(index, _)| index.is_some())
+            .map_or(Ok(()), Err)
+    }
+}
+
+impl Lost {
+    /// The place of its event among `events`, and its error.
+    pub fn among(&self, events: &[Event]) -> (Option<usize>, ScriptError) {
+        (events.iter().position(|event| event.position() == self.position), self.error.clone())
+    }
 }
 
 /// A script's thread, which takes requests of type `Q` and gives answers of type `A`. It ends when this is dropped.

@@ -31,6 +31,23 @@ impl Selector {
         Self { system: true, hidden: true, ..Self::default() }
     }
 
+    /// Every tombstone and every change of metadata, among which are the soft deletes. See [`Event::deleted_stream`].
+    pub fn deletions() -> Self {
+        Self::everything().event_type(names::METADATA).event_type(names::TOMBSTONE)
+    }
+
+    /// Whether it can pick any events of this stream.
+    pub fn may_pick_from(&self, stream: &str) -> bool {
+        (self.system || !names::is_system(stream)) && self.has_source(stream)
+    }
+
+    #[inline]
+    fn has_source(&self, stream: &str) -> bool {
+        (self.streams.is_empty() && self.categories.is_empty())
+            || any(&self.streams, stream)
+            || names::category_of(stream).is_some_and(|category| any(&self.categories, category))
+    }
+
     /// Adds a stream.
     pub fn stream(mut self, stream: impl Into<String>) -> Self {
         self.streams.push(stream.into());
@@ -81,15 +98,15 @@ impl Selector {
 
     /// Whether the names match. `system` and `hidden` are the reader's to apply.
     pub fn matches(&self, event: &Event) -> bool {
-        let any = |names: &[String], name: &str| names.iter().any(|other| other == name);
-        let source = (self.streams.is_empty() && self.categories.is_empty())
-            || any(&self.streams, event.stream())
-            || names::category_of(event.stream()).is_some_and(|category| any(&self.categories, category));
-        source
+        self.has_source(event.stream())
             && (self.types.is_empty() || any(&self.types, event.event_type()))
             && self.tags.iter().all(|tag| event.tags().any(|other| other == tag))
             && self.correlation.as_deref().is_none_or(|id| event.correlation() == Some(id))
     }
+}
+
+fn any(names: &[String], name: &str) -> bool {
+    names.iter().any(|other| other == name)
 }
 
 /// Picks one stream's events. A plain name converts into it.

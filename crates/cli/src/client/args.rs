@@ -1,8 +1,7 @@
 //! The options that say which server to use, and as whom.
 
 use std::env;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,11 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
 use ureq::Agent;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::Client;
 use crate::prompt;
-use crate::serve::tls::certificates;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -67,7 +64,8 @@ impl Args {
         // Without TLS a server has no logins, and a secret would travel in the clear for nothing.
         if has_tls {
             let ca_file = self.ca_file.clone().or_else(|| Some(PathBuf::from(&*option("tlsCaFile")?)));
-            config = config.tls_config(tls(ca_file.as_deref())?);
+            config = config
+                .tls_config(annals_connections::http_tls(ca_file.as_deref()).map_err(anyhow::Error::msg)?);
             login = self.login(credentials)?;
             let basic = login.as_ref().map(|(user, password)| {
                 format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
@@ -104,12 +102,4 @@ impl Args {
 /// Secrets have no flags, because other users of the machine can see those.
 fn secret(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn tls(ca_file: Option<&Path>) -> Result<TlsConfig> {
-    let trusted = ca_file.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?;
-    let roots =
-        RootCerts::from(trusted.iter().map(|certificate| Certificate::from_der(certificate).to_owned()));
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    Ok(TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build())
 }

@@ -106,6 +106,7 @@ impl Args {
             keep_alive,
             log_level,
             log_json,
+            connections: Default::default(),
         }
         .or_file(config.as_deref())
     }

@@ -7,12 +7,13 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use annals_connections::certificates;
 use annals_node::Settings;
 use anyhow::{Context, Result, anyhow, ensure};
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::{PrivateKeyDer, ServerName};
 use rustls::server::ParsedCertificate;
 use tempfile::{NamedTempFile, TempDir};
 use tokio_rustls::TlsAcceptor;
@@ -64,7 +65,7 @@ impl Tls {
                 .with_context(|| format!("cannot make a certificate in {}", folder.display()))?;
         }
         // A new certificate would lock out every client that trusts this one, so that is the operator's to decide.
-        let chain = certificates(&tls.certificate)?;
+        let chain = certificates(&tls.certificate).map_err(anyhow::Error::msg)?;
         let leaf = ParsedCertificate::try_from(&chain[0])?;
         for (name, parsed) in asked.iter().zip(&parsed) {
             ensure!(
@@ -101,7 +102,7 @@ impl Tls {
 
     /// Reads the files as they are now.
     pub fn acceptor(&self) -> Result<TlsAcceptor> {
-        let chain = certificates(&self.certificate)?;
+        let chain = certificates(&self.certificate).map_err(anyhow::Error::msg)?;
         let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|cause| {
             anyhow!(
                 "cannot read a private key from {} ({cause}); it must be PEM, with no passphrase",
@@ -119,12 +120,4 @@ impl Tls {
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
     }
-}
-
-/// At least one.
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let chain = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let chain = chain.map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
-    ensure!(!chain.is_empty(), "{} holds no PEM certificate", path.display());
-    Ok(chain)
 }

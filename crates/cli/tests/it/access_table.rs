@@ -14,6 +14,8 @@ use Rule::*;
 
 /// The name of a stream, a group's stream and a token that the outsider must never learn of.
 const SECRET: &str = "vault";
+const MODEL: &str = r#"{"files": {"m.model.js":
+    "export default { schema: 'create table t (a)', search: { t: ['a'] }, on: {}, views: { v: 'select 1' } }"}}"#;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rule {
@@ -103,6 +105,11 @@ fn every_http_route_is_guarded() {
         (Guarded, "POST /v1/groups/{stream}/{group}/nack", "/v1/groups/vault/g/nack", r#"{"ids": []}"#),
         (Guarded, "POST /v1/definitions", "/v1/definitions", r#"{"files": {"p.projection.js": "fromStream('idle')"}}"#),
         (Guarded, "POST /v1/definitions", "/v1/definitions", r#"{"files": {"p.projection.js": "fromStream('idle')"}, "plan": true}"#),
+        (Guarded, "POST /v1/definitions", "/v1/definitions", MODEL),
+        (Guarded, "GET /v1/models/{model}/views/{view}", "/v1/models/m/views/v?_wait=4m", ""),
+        (Guarded, "POST /v1/models/{model}/views/{view}", "/v1/models/m/views/v", ""),
+        (Guarded, "GET /v1/models/{model}/search", "/v1/models/m/search?q=a", ""),
+        (Guarded, "POST /v1/models/{model}/query", "/v1/models/m/query", r#"{"query": "select 1"}"#),
         (Guarded, "GET /v1/definitions", "/v1/definitions", ""),
         (Guarded, "POST /v1/projections/run", "/v1/projections/run", r#"{"script": "fromAll()"}"#),
         (Guarded, "GET /v1/projections/{name}/results", "/v1/projections/p/results", ""),

@@ -5,6 +5,8 @@ mod access_table;
 mod apply;
 mod commands;
 #[cfg(target_os = "linux")]
+mod conformance;
+#[cfg(target_os = "linux")]
 mod crashes;
 mod formats;
 #[cfg(target_os = "linux")]
@@ -15,11 +17,14 @@ mod http_reads;
 mod import;
 mod keep_alive;
 mod logins;
+mod models;
 mod operations;
 #[cfg(target_os = "linux")]
 mod projection_faults;
 mod projections;
 mod rust_client;
 mod server;
+#[cfg(target_os = "linux")]
+mod services;
 mod serving;
 mod subscriptions;

@@ -127,6 +127,7 @@ impl Inner {
             parked: window.parking.len(),
             error: self.fault.clone().or_else(|| Some(self.unsaved.clone()?.0)).or_else(crowded),
             handled: 0,
+            stopped_at: None,
         }
     }
 }

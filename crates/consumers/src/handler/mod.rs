@@ -2,6 +2,7 @@
 
 mod runner;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use annals_store::{Append, Event};
@@ -81,6 +82,8 @@ pub struct Plan {
     pub source: Source,
     /// Each run has a checkpoint and parked events of its own, so a new number starts it over.
     pub run: u64,
+    /// What its name has after the one that it is started under. Its ledger is the same with any.
+    pub suffix: &'static str,
     /// The revision or position to start at, when there is no checkpoint.
     pub first: u64,
     /// The revision or position after which it is complete.
@@ -98,10 +101,10 @@ pub struct Plan {
 }
 
 /// What becomes of an event that has used up its retries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WhenExhausted {
     /// It is set aside with the reason, and the consumer goes on.
     Park,
-    /// The consumer stops at it, with the event and the error on show.
-    Fault,
+    /// The consumer stops at it, with the event and the error on show, unless it has one of these numbers and is set aside.
+    FaultUnless(BTreeSet<u64>),
 }

@@ -41,6 +41,7 @@ struct Runner {
     /// A batch that starts below this number has at most this many events.
     narrowed: (u64, usize),
     handled: u64,
+    stopped_at: Option<u64>,
     replay_until: u64,
     retries: u32,
     outages: u32,
@@ -65,7 +66,7 @@ pub(crate) fn start(
     let (store, ledger_name) =
         (consumers.store.clone(), format!("{CONSUMER_PREFIX}{kind}-{name}-{}", plan.run));
     let (consumer, publisher, orders) =
-        Consumer::new(kind, name.to_owned(), &store, &plan.source, ledger_name);
+        Consumer::new(kind, format!("{name}{}", plan.suffix), &store, &plan.source, ledger_name);
     let ledger = consumer.ledger()?;
     let paused = ledger.is_paused().unwrap_or(plan.paused);
     let runner = Runner {
@@ -82,6 +83,7 @@ pub(crate) fn start(
         read: Default::default(),
         narrowed: (0, 0),
         handled: 0,
+        stopped_at: None,
         replay_until: 0,
         retries: 0,
         outages: 0,
@@ -244,7 +246,9 @@ impl Runner {
             (self.retries, self.error) = (self.retries + 1, Some(error.into()));
             return Ok(());
         }
-        if self.plan.when_exhausted == WhenExhausted::Fault {
+        if matches!(&self.plan.when_exhausted, WhenExhausted::FaultUnless(skipped) if !skipped.contains(number))
+        {
+            self.stopped_at = Some(*number);
             return Err(Setback::Fault(error));
         }
         // A target and the log cannot commit together. So the target's mark is first brought up to the event,
@@ -308,6 +312,7 @@ impl Runner {
         }
         if self.state == State::Running {
             (self.retries, self.outages, self.rest_until, self.error) = (0, 0, None, None);
+            self.stopped_at = None;
         }
         Ok(())
     }
@@ -322,6 +327,7 @@ impl Runner {
             parked: self.ledger.waiting.end - self.ledger.waiting.start,
             error: self.error.clone(),
             handled: self.handled,
+            stopped_at: self.stopped_at,
         };
         publish(&self.publisher, progress);
     }

@@ -70,6 +70,7 @@ fn plan(when_exhausted: WhenExhausted) -> Plan {
     Plan {
         source: Source::Log(vec![Selector::default().category("in")]),
         run: 0,
+        suffix: "",
         first: 1,
         last: None,
         paused: false,
@@ -108,7 +109,7 @@ fn an_event_at_fault_stops_its_consumer_there_until_it_is_resumed() {
             let world = World::new();
             let end = world.append(repeat_n("in-1", 10));
             copier.set(|target| target.poison.insert(6));
-            let consumer = copier.start(&world, WhenExhausted::Fault);
+            let consumer = copier.start(&world, WhenExhausted::FaultUnless([].into()));
             let Err(WaitError::Faulted(stopped)) = consumer.wait_for(end).await else { panic!() };
             assert_eq!(
                 (stopped.position, stopped.error.unwrap()),
@@ -133,7 +134,7 @@ fn a_consumer_with_a_last_position_completes_there() {
         for copier in Copier::both() {
             let world = World::new();
             let end = world.append(repeat_n("in-1", 20));
-            let plan = Plan { last: Some(12), ..plan(WhenExhausted::Fault) };
+            let plan = Plan { last: Some(12), ..plan(WhenExhausted::FaultUnless([].into())) };
             let consumer = world.consumers.start("copier", "c", plan, copier.clone()).unwrap();
             assert_eq!(consumer.wait_for(end).await.unwrap().state, State::Completed);
             assert_eq!(copier.copies(&world), (0..12).collect::<Vec<_>>());

@@ -1,18 +1,48 @@
-//! What a definition's file name says.
+//! The kinds of definition, and what a file's name says.
 
 const NAME_BYTES: usize = 200;
 
-/// The name of the projection in a file, which may be in a folder. The error says what is wrong with it.
-pub(crate) fn name_of(file: &str) -> Result<&str, String> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    /// First, since models are checked against them.
+    Upcast,
+    Model,
+    Projection,
+}
+
+impl Kind {
+    pub const ALL: &str = "projection, model and upcast";
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Upcast, Self::Model, Self::Projection]
+            .into_iter()
+            .find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Upcast => annals_script::UPCAST,
+            Self::Model => annals_models::KIND,
+            Self::Projection => annals_projections::KIND,
+        }
+    }
+}
+
+/// The definition in a file, which may be in a folder. The error says what is wrong with its name.
+pub(crate) fn named_by(file: &str) -> Result<(Kind, &str), String> {
     let base = file.rsplit(['/', '\\']).next().unwrap_or_default();
     match base.rsplitn(3, '.').collect::<Vec<_>>()[..] {
         [extension, kind, name]
             if extension.eq_ignore_ascii_case("js")
-                && kind.eq_ignore_ascii_case(annals_projections::KIND) =>
+                && let Some(kind) = Kind::named(kind) =>
         {
-            check_name(name).map(|()| name)
+            if kind == Kind::Model { annals_models::Site::check_name(name) } else { check_name(name) }
+                .map(|()| (kind, name))
         }
-        _ => Err("its name gives no kind of definition; name it NAME.projection.js".to_owned()),
+        _ => Err(format!(
+            "its name gives no kind of definition; name it NAME.KIND.js, where the kinds are {}",
+            Kind::ALL
+        )),
     }
 }
 

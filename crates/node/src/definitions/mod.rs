@@ -4,19 +4,25 @@
 //! - What a definition runs is stopped before that append, and afterwards runs from whatever the log then says.
 
 mod files;
+pub(crate) mod models;
+pub(crate) mod projections;
 mod record;
+mod switch;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use annals_consumers::{Consumers, State};
-use annals_projections::{ClearError, Clearing, Options, Projection, Spec};
-use annals_script::ScriptError;
+use annals_consumers::Consumers;
+use annals_models::Site;
+use annals_script::{ScriptError, UPCAST};
 use annals_store::{Append, Event, ReadOptions, Store};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-pub(crate) use files::{check_name, name_of};
-use record::{Definition, Kind, Record, STREAM};
+pub(crate) use files::{Kind, check_name, named_by};
+use models::Models;
+use projections::Projections;
+use record::{Record, STREAM};
 
 use crate::Error;
 
@@ -35,220 +41,152 @@ pub enum DefinitionError {
     Running { name: String },
     #[error("{name} is answered from the index, so it is always running and cannot be changed")]
     System { name: String },
+    #[error("model {name} has not stopped at an event, so there is nothing to skip")]
+    NothingToSkip { name: String },
 }
 
-/// What a removal does with the streams that a projection has written.
+/// What a removal does with what a definition has written: a projection's streams, or a model's tables in another server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
-    /// They become ordinary streams.
+    /// It stays.
     Keep,
-    /// They are deleted, except for its `$projections-` streams.
+    /// It is deleted, except for a projection's `$projections-` streams.
     DeleteEmitted,
-    /// They are deleted.
+    /// It is deleted.
     Delete,
 }
 
 pub(crate) struct Definitions {
-    consumers: Consumers,
-    runtime: Handle,
+    store: Store,
     changing: Mutex<()>,
-    /// What is recorded and not yet done. Nothing is started before it is, or its new output would go too.
-    clearings: Mutex<Vec<Clearing>>,
-    entries: RwLock<BTreeMap<String, Entry>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Entry {
-    pub projection: Projection,
-    /// It grows with each change.
-    pub version: u64,
+    pub projections: Projections,
+    pub models: Models,
 }
 
 pub(crate) enum Edit {
-    /// One that exists keeps its progress.
-    Save {
-        name: String,
-        text: String,
-        options: Options,
-    },
-    Reset(Entry),
-    Remove(Entry, Output),
+    Projection(projections::Edit),
+    Model(String, models::Edit),
+    /// With no text, it is removed. Each model needs an edit of its own.
+    Upcaster(String, Option<String>),
 }
 
 impl Definitions {
-    /// Starts what the log defines, after finishing any removal of output that a crash interrupted.
-    pub fn open(consumers: Consumers, runtime: Handle) -> Result<Self, Error> {
-        let (mut definitions, mut clearings) = (BTreeMap::new(), Vec::new());
-        for record in consumers.store().read_records(STREAM, ReadOptions::default(), Event::data)? {
+    /// Starts what the log defines.
+    pub fn open(consumers: &Consumers, site: Site, runtime: &Handle) -> Result<Arc<Self>, Error> {
+        let store = consumers.store().clone();
+        let (mut newest, mut clearings) = (BTreeMap::new(), Vec::new());
+        for record in store.read_records(STREAM, ReadOptions::default(), Event::data)? {
             match record? {
-                Record::Saved(definition) => drop(definitions.insert(definition.name.clone(), definition)),
-                Record::Removed { name, .. } => drop(definitions.remove(&name)),
                 Record::Clearing(clearing) => clearings.push(clearing),
                 Record::Cleared(done) => clearings.retain(|clearing| *clearing != done),
+                Record::Removed { kind, name } => drop(newest.remove(&(kind, name))),
+                saved => {
+                    drop(newest.insert(saved.key().expect("every other record saves a definition"), saved))
+                }
             }
         }
-        let (changing, entries, clearings) = (Mutex::default(), RwLock::default(), Mutex::new(clearings));
-        let opened = Self { consumers, runtime, changing, clearings, entries };
-        opened.clear()?;
-        definitions.into_values().try_for_each(|definition| opened.run(definition))?;
+        let opened = Arc::new_cyclic(|own| Self {
+            store,
+            changing: Mutex::default(),
+            projections: Projections::new(consumers.clone(), runtime.clone(), clearings),
+            models: Models::new(site, consumers.clone(), runtime.clone(), own.clone()),
+        });
+        opened.projections.clear()?;
+        newest.into_values().try_for_each(|record| opened.carry_out(record))?;
+        opened.models.tidy();
         Ok(opened)
-    }
-
-    pub fn get(&self, name: &str) -> Result<Entry, Error> {
-        if annals_projections::SYSTEM.contains(&name) {
-            return Err(DefinitionError::System { name: name.to_owned() }.into());
-        }
-        let missing =
-            || Error::NoConsumer { kind: annals_projections::KIND.to_owned(), name: name.to_owned() };
-        self.entries.read().get(name).cloned().ok_or_else(missing)
-    }
-
-    pub fn list(&self) -> Vec<Entry> {
-        self.entries.read().values().cloned().collect()
     }
 
     /// Makes the edits that `decide` returns, all or none. This blocks.
     pub fn change<T>(&self, decide: impl FnOnce(&Self) -> Result<(Vec<Edit>, T), Error>) -> Result<T, Error> {
         let _alone = self.changing.lock();
         let (edits, decided) = decide(self)?;
-        let added = edits.iter().filter(|edit| self.get(edit.name()).is_err()).count();
-        if added > 0 && self.entries.read().len() + added > MOST_DEFINITIONS {
+        let added = edits.iter().filter(|edit| self.stored(edit).is_none()).count();
+        let present =
+            self.projections.list().len() + self.models.list().len() + self.models.upcasters().len();
+        if added > 0 && present + added > MOST_DEFINITIONS {
             return Err(Error::Invalid(format!(
                 "there would be more than {MOST_DEFINITIONS} definitions; remove some"
             )));
         }
-        let old: Vec<_> = edits.iter().filter_map(|edit| self.get(edit.name()).ok()).collect();
-        let (mut append, mut records) = (Append::new(), Vec::new());
-        let first = self.store().stream_length(STREAM)?;
-        for edit in edits {
-            let number = first + records.len() as u64;
-            records.extend(self.records_of(edit, number, &mut append)?);
-        }
-        if records.is_empty() {
-            return Ok(decided);
-        }
-        records.iter().try_for_each(|record| record.add_to(&mut append))?;
-
-        old.iter().for_each(|entry| self.halt(entry));
-        if let Err(error) = self.store().append(append) {
-            old.iter().try_for_each(|entry| self.run(entry.definition()))?;
-            return Err(error.into());
-        }
+        let old: Vec<_> = edits.iter().filter_map(|edit| self.stored(edit)).collect();
+        old.iter().for_each(|record| self.halt(record));
+        let (records, outcome) = match self.record(edits) {
+            Ok(records) => (records, Ok(decided)),
+            Err(error) => (old, Err(error)),
+        };
         // Each is carried out whatever became of the one before, since the log has them all.
         let outcomes: Vec<_> = records.into_iter().map(|record| self.carry_out(record)).collect();
-        outcomes.into_iter().collect::<Result<(), _>>().map(|()| decided)
+        outcome.and_then(|decided| outcomes.into_iter().collect::<Result<(), _>>().map(|()| decided))
     }
 
-    /// Starts everything again from its checkpoint. This blocks.
-    pub fn restart(&self) -> Result<(), Error> {
+    /// Starts every projection again from its checkpoint. This blocks.
+    pub fn restart_projections(&self) -> Result<(), Error> {
         let _alone = self.changing.lock();
-        self.list().iter().try_for_each(|entry| {
-            self.halt(entry);
-            self.run(entry.definition())
+        self.projections.list().iter().map(|entry| Record::Saved(entry.definition())).try_for_each(|record| {
+            self.halt(&record);
+            self.carry_out(record)
         })
     }
 
-    fn halt(&self, entry: &Entry) {
-        self.runtime.block_on(self.consumers.halt(annals_projections::KIND, &entry.projection.spec().name));
+    /// The record of what `edit` changes, if that exists.
+    fn stored(&self, edit: &Edit) -> Option<Record> {
+        match edit {
+            Edit::Projection(edit) => {
+                self.projections.get(edit.name()).ok().map(|entry| Record::Saved(entry.definition()))
+            }
+            Edit::Model(name, _) => {
+                self.models.get(name).ok().map(|model| Record::Model(model.stored.clone()))
+            }
+            Edit::Upcaster(name, _) => {
+                self.models.upcasters().remove(name).map(|text| Record::Upcaster { name: name.clone(), text })
+            }
+        }
     }
 
-    /// `number` is one that no other record has had.
-    fn records_of(&self, edit: Edit, number: u64, append: &mut Append) -> Result<Vec<Record>, Error> {
-        let saved = |name, text, options, (first_run, run)| {
-            Record::Saved(Definition {
-                name,
-                text,
-                kind: Kind::Projection(options),
-                first_run,
-                run,
-                version: number,
-            })
-        };
-        Ok(match edit {
-            Edit::Save { name, text, options } => {
-                let runs = |old: Entry| (old.projection.spec().first_run, old.projection.spec().run);
-                let runs = self.get(&name).map_or((number, number), runs);
-                vec![saved(name, text, options, runs)]
+    fn halt(&self, record: &Record) {
+        match record {
+            Record::Saved(definition) => self.projections.halt(&definition.name),
+            Record::Model(stored) => self.models.halt(&stored.name),
+            _ => {}
+        }
+    }
+
+    fn record(&self, edits: Vec<Edit>) -> Result<Vec<Record>, Error> {
+        let (mut append, mut records) = (Append::new(), Vec::new());
+        let first = self.store.stream_length(STREAM)?;
+        for edit in edits {
+            // No other record has had this number.
+            let number = first + records.len() as u64;
+            match edit {
+                Edit::Projection(edit) => {
+                    records.extend(self.projections.records_of(edit, number, &mut append)?)
+                }
+                Edit::Model(name, edit) => records.push(self.models.record_of(name, edit, number)?),
+                Edit::Upcaster(name, Some(text)) => records.push(Record::Upcaster { name, text }),
+                Edit::Upcaster(name, None) => records.push(Record::Removed { kind: UPCAST.to_owned(), name }),
             }
-            Edit::Reset(Entry { projection, .. }) => {
-                let Spec { name, text, options, first_run, .. } = projection.spec().clone();
-                let paused = projection.consumer().status()?.state == State::Paused;
-                let options =
-                    Options { paused, last: options.last.map(|_| self.store().head().0), ..options };
-                vec![
-                    Record::Clearing(projection.spec().clearing(false)),
-                    saved(name, text, options, (first_run, number)),
-                ]
-            }
-            Edit::Remove(Entry { projection, .. }, output) => {
-                let spec = projection.spec();
-                spec.retire(append)?;
-                let removed =
-                    Record::Removed { kind: annals_projections::KIND.to_owned(), name: spec.name.clone() };
-                let clearing =
-                    (output != Output::Keep).then(|| spec.clearing(output == Output::DeleteEmitted));
-                [removed].into_iter().chain(clearing.map(Record::Clearing)).collect()
-            }
-        })
+        }
+        if !records.is_empty() {
+            records.iter().try_for_each(|record| record.add_to(&mut append))?;
+            self.store.append(append)?;
+        }
+        Ok(records)
     }
 
     fn carry_out(&self, record: Record) -> Result<(), Error> {
         match record {
-            Record::Saved(definition) => self.run(definition),
-            Record::Removed { kind, name } => {
-                self.entries.write().remove(&name);
-                self.runtime.block_on(self.consumers.stop(&kind, &name));
-                Ok(())
-            }
-            Record::Clearing(clearing) => {
-                self.clearings.lock().push(clearing);
-                self.clear()
-            }
-            Record::Cleared(_) => Ok(()),
-        }
-    }
-
-    fn run(&self, definition: Definition) -> Result<(), Error> {
-        self.clear()?;
-        let Definition { name, text, kind: Kind::Projection(options), first_run, run, version } = definition;
-        let spec = Spec { name: name.clone(), text, first_run, run, options };
-        let projection = Projection::start(&self.consumers, spec)?;
-        self.entries.write().insert(name, Entry { projection, version });
-        Ok(())
-    }
-
-    fn clear(&self) -> Result<(), Error> {
-        let mut clearings = self.clearings.lock();
-        while let Some(clearing) = clearings.last() {
-            clearing.carry_out(self.store()).map_err(|error| match error {
-                ClearError::Read(error) => Error::from(error),
-                ClearError::Append(error) => error.into(),
-            })?;
-            let mut append = Append::new();
-            Record::Cleared(clearing.clone()).add_to(&mut append)?;
-            self.store().append(append)?;
-            clearings.pop();
+            Record::Saved(definition) => self.projections.run(definition)?,
+            Record::Clearing(clearing) => self.projections.begin_clearing(clearing)?,
+            Record::Cleared(_) => {}
+            Record::Model(stored) => self.models.run(stored)?,
+            Record::Upcaster { name, text } => self.models.set_upcaster(name, Some(text)),
+            Record::Removed { kind, name } => match Kind::named(&kind) {
+                Some(Kind::Projection) => self.projections.remove(&name),
+                Some(Kind::Model) => self.models.remove(&name),
+                Some(Kind::Upcast) | None => self.models.set_upcaster(name, None),
+            },
         }
         Ok(())
-    }
-
-    fn store(&self) -> &Store {
-        self.consumers.store()
-    }
-}
-
-impl Entry {
-    fn definition(&self) -> Definition {
-        let Spec { name, text, first_run, run, options } = self.projection.spec().clone();
-        Definition { name, text, kind: Kind::Projection(options), first_run, run, version: self.version }
-    }
-}
-
-impl Edit {
-    fn name(&self) -> &str {
-        match self {
-            Self::Save { name, .. } => name,
-            Self::Reset(entry) | Self::Remove(entry, _) => &entry.projection.spec().name,
-        }
     }
 }

@@ -4,13 +4,22 @@ use annals_projections::{Clearing, Options};
 use annals_store::{Append, Invalid, NewEvent};
 use serde::{Deserialize, Serialize};
 
+use super::Kind;
+use super::models::Stored;
+
 /// Like every stream with this prefix, only the server writes it.
 pub(super) const STREAM: &str = "$consumer-definitions";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Record {
+    /// A projection.
     Saved(Definition),
+    Model(Stored),
+    Upcaster {
+        name: String,
+        text: String,
+    },
     Removed {
         kind: String,
         name: String,
@@ -24,8 +33,7 @@ pub(super) enum Record {
 pub(super) struct Definition {
     pub name: String,
     pub text: String,
-    #[serde(flatten)]
-    pub kind: Kind,
+    pub options: Options,
     /// The revision at which it was made.
     pub first_run: u64,
     /// The revision at which it was made or last reset.
@@ -34,16 +42,21 @@ pub(super) struct Definition {
     pub version: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "kind", content = "options", rename_all = "lowercase")]
-pub(super) enum Kind {
-    Projection(Options),
-}
-
 impl Record {
+    /// The kind and name of what it saves.
+    pub fn key(&self) -> Option<(String, String)> {
+        let (kind, name) = match self {
+            Self::Saved(definition) => (Kind::Projection, &definition.name),
+            Self::Model(stored) => (Kind::Model, &stored.name),
+            Self::Upcaster { name, .. } => (Kind::Upcast, name),
+            _ => return None,
+        };
+        Some((kind.name().to_owned(), name.clone()))
+    }
+
     pub fn add_to(&self, append: &mut Append) -> Result<(), Invalid> {
         let event_type = match self {
-            Self::Saved(_) => "$DefinitionSaved",
+            Self::Saved(_) | Self::Model(_) | Self::Upcaster { .. } => "$DefinitionSaved",
             Self::Removed { .. } => "$DefinitionRemoved",
             Self::Clearing(_) => "$OutputClearing",
             Self::Cleared(_) => "$OutputCleared",

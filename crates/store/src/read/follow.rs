@@ -118,6 +118,14 @@ impl Follower {
         Self { resolve_links, ..self }
     }
 
+    /// Follows the log as if it had been doing so since `position`: later events are delivered even if they are hidden by now.
+    pub fn as_if_since(mut self, position: Position) -> Self {
+        if let Target::Log { head_at_start, .. } = &mut self.target {
+            *head_at_start = position.min(*head_at_start);
+        }
+        self
+    }
+
     /// Passes each page through `screen`.
     pub fn screen(self, screen: Option<Screen>) -> Self {
         Self { screen, ..self }

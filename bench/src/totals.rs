@@ -1,0 +1,77 @@
+//! What the scripts that are measured compute for each order, worked out without them, and their peers in Node.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::data::{Log, Sample};
+
+/// Each contender in Node, and how it reads.
+pub const IN_NODE: [(&str, &str); 3] = [
+    ("Node subscribed to $ce-", "category"),
+    ("Node subscribed to $all", "all"),
+    ("Node reading $all", "read"),
+];
+
+#[derive(Debug, Default, Deserialize, PartialEq)]
+pub struct Totals {
+    events: u64,
+    cents: u64,
+    last: String,
+}
+
+#[derive(Deserialize)]
+pub struct Order {
+    pub customer: String,
+    items: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    quantity: u64,
+    price: f64,
+}
+
+impl Order {
+    pub fn of(sample: Sample) -> Self {
+        serde_json::from_str(sample.data()).expect("every sample is an order")
+    }
+}
+
+/// By stream.
+pub fn expected(log: Log) -> HashMap<String, Totals> {
+    let mut all = HashMap::<String, Totals>::new();
+    for event in (0..log.events()).map(|n| log.event(n)) {
+        let (totals, items) = (all.entry(event.stream).or_default(), Order::of(event.sample).items);
+        totals.events += 1;
+        totals.cents +=
+            items.iter().map(|item| (item.price * 100.0).round() as u64 * item.quantity).sum::<u64>();
+        event.sample.event_type().clone_into(&mut totals.last);
+    }
+    all
+}
+
+/// Runs `script` through one of `peers/`, in a new folder under `folder`. Returns its time and its lines.
+pub fn in_node<T: DeserializeOwned>(
+    contender: &str,
+    (peer, script): (&str, &str),
+    port: u16,
+    log: Log,
+    folder: &Path,
+) -> Result<(f64, Vec<T>)> {
+    let (_, source) = IN_NODE.iter().find(|(name, _)| *name == contender).context("it is not in Node")?;
+    let (peer, folder) =
+        (format!("{}/peers/{peer}", env!("CARGO_MANIFEST_DIR")), tempfile::tempdir_in(folder)?);
+    let ran = Command::new("node")
+        .current_dir(&folder)
+        .args([&peer, &port.to_string(), script, &log.events().to_string(), source])
+        .output()?;
+    ensure!(ran.status.success(), "Node failed: {}", String::from_utf8_lossy(&ran.stderr));
+    let mut lines = str::from_utf8(&ran.stdout)?.lines();
+    let seconds = lines.next().context("Node printed nothing")?.parse()?;
+    Ok((seconds, lines.map(serde_json::from_str).collect::<Result<_, _>>()?))
+}

@@ -1,0 +1,109 @@
+//! Definitions that are modules, which export one object.
+
+use annals_store::Selector;
+use rquickjs::{Function, Module, Object, Value};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Sandbox, ScriptError, limits, to_json};
+
+/// A definition's `from`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    streams: Option<Vec<String>>,
+    categories: Option<Vec<String>>,
+    types: Option<Vec<String>>,
+    tags: Vec<String>,
+}
+
+impl Selection {
+    /// The error says what is wrong with it.
+    pub fn selector(self) -> Result<Selector, String> {
+        let Self { streams, categories, types, tags } = self;
+        let has_source = streams.is_some() || categories.is_some();
+        let is_of_no_type = types.as_ref().is_some_and(Vec::is_empty);
+        let [streams, categories, types] = [streams, categories, types].map(Option::unwrap_or_default);
+        // To a selector an empty list is no condition at all.
+        if is_of_no_type || has_source && streams.is_empty() && categories.is_empty() {
+            return Err(
+                "an empty list in `from` selects nothing; fill it, or leave it out to select all".to_owned()
+            );
+        }
+        if let Some(stream) = streams.iter().find(|stream| stream.starts_with('$')) {
+            return Err(format!("`from` cannot have the stream {stream}; select by `categories` or `types`"));
+        }
+        let selector = Selector { streams, categories, types, tags, ..Selector::default() };
+        selector.check().map(|()| selector).map_err(|invalid| format!("in `from`, {invalid}"))
+    }
+}
+
+impl<'js> Sandbox<'js> {
+    /// Runs a module's top level, and returns its default export.
+    pub fn module(&self, file: &str, text: &str) -> Result<Object<'js>, ScriptError> {
+        let exported = self.load(file, text, || {
+            let (module, evaluated) = Module::declare(self.ctx().clone(), file, text)?.eval()?;
+            evaluated.finish::<()>()?;
+            module.get::<_, Value>("default")
+        })?;
+        let object = exported.into_object().filter(|object| !object.is_function() && !object.is_array());
+        object
+            .ok_or_else(|| ScriptError::new(file, "it exports no definition; write `export default { ... }`"))
+    }
+
+    /// Refuses a definition that has any other key, since a misspelt one would be passed over in silence.
+    pub fn check_keys(&self, object: &Object<'js>, known: &[&str]) -> Result<(), ScriptError> {
+        let keys = self.work(|| object.keys::<String>().collect::<Result<Vec<_>, _>>())?;
+        match keys.iter().find(|key| !known.contains(&key.as_str())) {
+            Some(key) => Err(self
+                .refuse(format!("`{key}` is not a key of this definition; there are {}", known.join(", ")))),
+            None => Ok(()),
+        }
+    }
+
+    /// The data under one key, if it is there. `wanted` says what it must be.
+    pub fn setting<T: DeserializeOwned>(
+        &self,
+        object: &Object<'js>,
+        key: &str,
+        wanted: &str,
+    ) -> Result<Option<T>, ScriptError> {
+        let value: Value = self.work(|| object.get(key))?;
+        if value.is_undefined() {
+            return Ok(None);
+        }
+        let json: serde_json::Value =
+            serde_json::from_str(&self.work(|| to_json(&value))?).unwrap_or_default();
+        // JSON has dropped any functions, so a key that held one would be missing.
+        let has_all =
+            |object: &Object<'js>| json.as_object().is_none_or(|fields| fields.len() == object.len());
+        match T::deserialize(&json) {
+            Ok(setting) if value.as_object().is_none_or(has_all) => Ok(Some(setting)),
+            Ok(_) => {
+                Err(self.refuse(format!("`{key}` must be {wanted}, with no functions and nothing undefined")))
+            }
+            Err(error) => Err(self.refuse(format!("`{key}` must be {wanted} ({error})"))),
+        }
+    }
+
+    /// An object's functions, by name. `what` names it in the error.
+    pub fn functions(
+        &self,
+        object: &Object<'js>,
+        what: &str,
+    ) -> Result<Vec<(String, Function<'js>)>, ScriptError> {
+        let fields = self.work(|| {
+            object.props::<String, Value>().take(limits::HANDLERS + 1).collect::<Result<Vec<_>, _>>()
+        })?;
+        if fields.len() > limits::HANDLERS {
+            return Err(self
+                .refuse(format!("{what} has more than {} functions, which is the limit", limits::HANDLERS)));
+        }
+        let function = |(name, value): (String, Value<'js>)| match value.into_function() {
+            Some(function) => Ok((name, function)),
+            None => Err(self
+                .refuse(format!("{what} must have a function for each event type, and {name} is not one"))),
+        };
+        fields.into_iter().map(function).collect()
+    }
+}
