@@ -24,7 +24,7 @@ pub use group::{
     Begin, Counts, Group, GroupError, GroupId, GroupInfo, Groups, Joining, Member, MemberInfo, Message,
     Settings, Strategy, Verdict,
 };
-pub use handler::{Batch, Checkpointing, Failure, Handler, Plan, WhenExhausted};
+pub use handler::{Batch, Checkpointing, Failure, Handler, Plan, WhenExhausted, blocking};
 pub use ledger::{CONSUMER_PREFIX, Mark, Parked, owns_stream};
 pub use pattern::{Filter, Pattern, PatternError, Subject};
 pub use registry::Consumers;

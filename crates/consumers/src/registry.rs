@@ -18,7 +18,7 @@ pub struct Consumers {
 }
 
 impl Consumers {
-    /// Their tasks run on `runtime`, and their handlers on its blocking threads.
+    /// Their tasks run on `runtime`.
     pub fn new(store: Store, runtime: Handle) -> Self {
         Self { store, runtime, running: Arc::default() }
     }
@@ -32,7 +32,7 @@ impl Consumers {
         plan: Plan,
         handler: impl Handler,
     ) -> Result<Consumer, ReadError> {
-        let consumer = handler::start(self, kind, name, plan, Box::new(handler))?;
+        let consumer = handler::start(self, kind, name, plan, handler)?;
         self.insert(consumer.clone());
         Ok(consumer)
     }

@@ -11,7 +11,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension};
 
 use crate::target::TargetError;
 
-const IDLE_READERS: usize = 4;
+const IDLE_READERS: usize = 16;
 
 thread_local! {
     static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) };

@@ -209,13 +209,13 @@ impl Filling {
         self.loaded.clone().map_err(|error| Failure::Event { index: None, reason: error.to_string() })
     }
 
-    /// Undoes its transaction, so that a model which has stopped holds no locks.
-    fn let_go(&mut self) {
+    /// Ends the script, and returns the writer, whose transaction may be open.
+    fn let_go(&mut self) -> Option<Lent> {
         self.handling = None;
-        self.writer.take().iter().for_each(Lent::take_back);
+        self.writer.take()
     }
 
-    fn fill(&mut self, batch: &Batch) -> Result<usize, Failure> {
+    async fn fill(&mut self, batch: &Batch) -> Result<usize, Failure> {
         let at = |index, error: ScriptError| Failure::Event { index, reason: error.to_string() };
         self.stuck.check(batch.events()).map_err(|(index, error)| at(index, error))?;
         if let (None, Some(writer)) = (&self.handling, self.writer.clone()) {
@@ -224,14 +224,15 @@ impl Filling {
             self.handling = Some(started.map_err(|error| at(None, error))?);
         }
         let handling = self.handling.as_mut().expect("the runtime begins again after every failure");
-        let handled = handling.ask(batch.clone()).map_err(|lost| self.stuck.note(lost, batch.events()));
+        let handled =
+            handling.ask_async(batch.clone()).await.map_err(|lost| self.stuck.note(lost, batch.events()));
         handled.map_err(|(index, error)| at(index, error))?
     }
 }
 
 impl Handler for Filling {
     fn begin(&mut self) -> Result<Checkpointing, Failure> {
-        self.let_go();
+        self.let_go().iter().for_each(Lent::take_back);
         let (target, failed) = (self.loaded()?.target.clone(), |error| failure(&file(&self.name), error));
         // A target that is ahead of the log was built from one that has since been restored to an earlier state.
         let (writer, mark) =
@@ -243,7 +244,14 @@ impl Handler for Filling {
         Ok(Checkpointing::InTarget(mark))
     }
 
-    fn handle(&mut self, batch: &Batch, _: &mut Append) -> Result<usize, Failure> {
-        self.fill(batch).inspect_err(|_| self.let_go())
+    async fn handle(&mut self, batch: &Batch, _: &mut Append) -> Result<usize, Failure> {
+        let filled = self.fill(batch).await;
+        if filled.is_err()
+            && let Some(writer) = self.let_go()
+        {
+            // So that a model which has stopped holds no locks.
+            tokio::task::spawn_blocking(move || writer.take_back()).await.ok();
+        }
+        filled
     }
 }

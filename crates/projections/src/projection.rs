@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use annals_consumers::{
     Backoff, Batch, Checkpointing, Consumer, Consumers, Failure, Handler, Plan, Source, WhenExhausted,
+    blocking,
 };
 use annals_script::{Lost, ScriptError, Stuck};
 use annals_store::{Append, ReadError};
@@ -153,15 +154,18 @@ impl Handler for Folding {
         self.load_error.clone().map_or(Ok(Checkpointing::InLog), |error| Err(failure((None, error.into()))))
     }
 
-    fn handle(&mut self, batch: &Batch, out: &mut Append) -> Result<usize, Failure> {
+    async fn handle(&mut self, batch: &Batch, out: &mut Append) -> Result<usize, Failure> {
         let (began, events) = (Instant::now(), batch.events());
         self.stuck.check(events).map_err(|(index, error)| failure((index, error.into())))?;
-        let runner = self
-            .runner
-            .take()
-            .map_or_else(|| Runner::start(&self.spec.file(), self.spec.clone(), self.keeper.clone()), Ok);
-        let mut runner = runner.map_err(|error| failure((None, error.into())))?;
-        let folded = runner.fold(events.clone());
+        let mut runner = match self.runner.take() {
+            Some(runner) => runner,
+            None => {
+                let (spec, keeper) = (self.spec.clone(), self.keeper.clone());
+                let start = move || Runner::start(&spec.file(), spec, keeper);
+                blocking(move || start().map_err(|error| failure((None, error.into())))).await?
+            }
+        };
+        let folded = runner.fold_async(events.clone()).await;
         if let Err((_, Stop::Stuck(lost))) = &folded {
             self.stuck.note(lost.clone(), events);
         }

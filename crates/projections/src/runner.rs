@@ -78,13 +78,17 @@ impl Runner {
 
     /// Handles the first of `events`. After a failure the runner is of no more use.
     pub fn fold(&mut self, events: Arc<[Event]>) -> Result<Folded, Failed> {
-        match self
-            .worker
-            .ask(Some(events.clone()))
-            .map_err(|lost| (lost.among(&events).0, Stop::Stuck(lost)))??
-        {
-            Reply::Folded(folded) => Ok(folded),
-            Reply::Loaded(..) => unreachable!("it was given events"),
-        }
+        folded(self.worker.ask(Some(events.clone())), &events)
+    }
+
+    pub async fn fold_async(&mut self, events: Arc<[Event]>) -> Result<Folded, Failed> {
+        folded(self.worker.ask_async(Some(events.clone())).await, &events)
+    }
+}
+
+fn folded(reply: Result<Result<Reply, Failed>, Lost>, events: &[Event]) -> Result<Folded, Failed> {
+    match reply.map_err(|lost| (lost.among(events).0, Stop::Stuck(lost)))?? {
+        Reply::Folded(folded) => Ok(folded),
+        Reply::Loaded(..) => unreachable!("it was given events"),
     }
 }

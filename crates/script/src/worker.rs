@@ -13,6 +13,7 @@ use crate::{Field, Sandbox, ScriptError, limits};
 
 /// A wait is counted in these, so that a machine that has been suspended does not seem stuck.
 const TICK: Duration = Duration::from_millis(100);
+const STOPPED: &str = "its engine has stopped; see the server's log, and report it";
 
 /// Why a worker gave no answer. It is of no more use.
 #[derive(Clone, Debug)]
@@ -53,16 +54,21 @@ impl Lost {
 /// A script's thread, which takes requests of type `Q` and gives answers of type `A`. It ends when this is dropped.
 pub struct Worker<Q, A> {
     file: String,
-    requests: Sender<Q>,
-    answers: Receiver<A>,
+    requests: Sender<(Q, Reply<A>)>,
     watch: Arc<Watch>,
 }
 
-/// A worker's end of the conversation.
-pub struct Requests<Q, A> {
-    requests: Receiver<Q>,
-    answers: Sender<A>,
+type Reply<A> = Box<dyn FnOnce(A) + Send>;
+
+/// How long the call that a script is in has been waited for.
+#[derive(Default)]
+struct Vigil {
+    call: Option<(u64, Duration)>,
+    waited: Duration,
 }
+
+/// A worker's end of the conversation.
+pub struct Requests<Q, A>(Receiver<(Q, Reply<A>)>);
 
 impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
     /// Runs `serve` with a new sandbox for the script named `file`, whose events have `fields`.
@@ -71,13 +77,10 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
         fields: &'static [Field],
         serve: impl for<'js> FnOnce(&Sandbox<'js>, Requests<Q, A>) + Send + 'static,
     ) -> Result<Self, ScriptError> {
-        let ((requests, inbox), (outbox, answers)) = (channel(), channel());
-        let worker = Self { file: file.to_owned(), requests, answers, watch: Arc::default() };
+        let (requests, inbox) = channel();
+        let worker = Self { file: file.to_owned(), requests, watch: Arc::default() };
         let (name, watch) = (worker.file.clone(), worker.watch.clone());
-        let run = move || {
-            let ends = Requests { requests: inbox, answers: outbox };
-            Sandbox::open(&name, fields, watch, |sandbox| serve(sandbox, ends))
-        };
+        let run = move || Sandbox::open(&name, fields, watch, |sandbox| serve(sandbox, Requests(inbox)));
         let thread = thread::Builder::new().name("annals-script".into()).stack_size(4 * limits::STACK_BYTES);
         let started = thread.spawn(run);
         started
@@ -87,23 +90,39 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
 
     /// Blocks until `request` is answered, or one call has overrun by [`limits::OVERRUN`].
     pub fn ask(&mut self, request: Q) -> Result<A, Lost> {
-        self.requests.send(request).ok();
-        let (mut call, mut waited) = (None, Duration::ZERO);
-        let cause = loop {
-            match self.answers.recv_timeout(TICK) {
+        let ((reply, answer), mut vigil) = (channel(), Vigil::default());
+        self.requests.send((request, Box::new(move |answer| drop(reply.send(answer))))).ok();
+        loop {
+            match answer.recv_timeout(TICK) {
                 Ok(answer) => return Ok(answer),
-                Err(RecvTimeoutError::Disconnected) => {
-                    break "its engine has stopped; see the server's log, and report it".to_owned();
-                }
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Err(self.lost(STOPPED)),
+                Err(RecvTimeoutError::Timeout) => self.tick(&mut vigil)?,
             }
-            let before = std::mem::replace(&mut call, self.watch.call());
-            waited = if before == call { waited + TICK } else { Duration::ZERO };
-            if let Some((_, allowed)) = call.filter(|(_, allowed)| waited > *allowed + limits::OVERRUN) {
-                break too_slow(allowed);
+        }
+    }
+
+    /// The same for a task, which is spared two changes of thread.
+    pub async fn ask_async(&mut self, request: Q) -> Result<A, Lost> {
+        let ((reply, mut answer), mut vigil) = (tokio::sync::oneshot::channel(), Vigil::default());
+        self.requests.send((request, Box::new(move |answer| drop(reply.send(answer))))).ok();
+        loop {
+            match tokio::time::timeout(TICK, &mut answer).await {
+                Ok(answer) => return answer.map_err(|_| self.lost(STOPPED)),
+                Err(_) => self.tick(&mut vigil)?,
             }
-        };
-        Err(Lost { error: ScriptError::new(&self.file, cause), position: self.watch.position() })
+        }
+    }
+
+    fn tick(&self, vigil: &mut Vigil) -> Result<(), Lost> {
+        let call = self.watch.call();
+        *vigil =
+            Vigil { call, waited: if vigil.call == call { vigil.waited + TICK } else { Duration::ZERO } };
+        let overrun = call.filter(|(_, allowed)| vigil.waited > *allowed + limits::OVERRUN);
+        overrun.map_or(Ok(()), |(_, allowed)| Err(self.lost(too_slow(allowed))))
+    }
+
+    fn lost(&self, cause: impl std::fmt::Display) -> Lost {
+        Lost { error: ScriptError::new(&self.file, cause), position: self.watch.position() }
     }
 }
 
@@ -116,8 +135,8 @@ impl<Q, A> Drop for Worker<Q, A> {
 impl<Q, A> Requests<Q, A> {
     /// Answers each request in turn, until the worker is dropped.
     pub fn answer(self, mut answer: impl FnMut(Q) -> A) {
-        for request in self.requests {
-            self.answers.send(answer(request)).ok();
+        for (request, reply) in self.0 {
+            reply(answer(request));
         }
     }
 }

@@ -36,8 +36,13 @@ pub fn run(args: Args) -> Result<()> {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
 
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().thread_name("annals-consume").enable_all().build()?;
+    // Its tasks mostly hand work to other threads, and each wake-up also wakes a spare worker, which takes a core from those.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("annals-consume")
+        .enable_all()
+        .build()?;
     let workers = Workers::start()?;
     let node = Node::start(&settings, runtime.handle().clone())?;
     let served = runtime.block_on(serve(&node, &settings, &workers, address, set_log_level));

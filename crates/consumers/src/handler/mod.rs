@@ -11,10 +11,10 @@ pub(crate) use runner::start;
 
 use crate::{Backoff, Mark, Source};
 
-/// Turns events into an effect. It is called on a thread that may block, for one batch at a time.
+/// Turns events into an effect, one batch at a time.
 pub trait Handler: Send + 'static {
     /// Forgets all that was not committed, and says where the checkpoint is kept. It is called at the start,
-    /// again after every failure, and on completion.
+    /// again after every failure, and on completion, on a thread that may block.
     fn begin(&mut self) -> Result<Checkpointing, Failure>;
 
     /// Handles the first events of `batch`, and returns how many. That is at least one if there are any, and
@@ -22,7 +22,19 @@ pub trait Handler: Send + 'static {
     ///
     /// With [`Checkpointing::InLog`] it adds its effect to `out`. With [`Checkpointing::InTarget`] it commits
     /// its effect and [`Batch::mark_after`] in one transaction.
-    fn handle(&mut self, batch: &Batch, out: &mut Append) -> Result<usize, Failure>;
+    fn handle(
+        &mut self,
+        batch: &Batch,
+        out: &mut Append,
+    ) -> impl Future<Output = Result<usize, Failure>> + Send;
+}
+
+/// Does part of a handler's work on a thread that may block.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.unwrap_or_else(|panic| Err(Failure::Event { index: None, reason: panic.to_string() }))
 }
 
 /// Events for a handler, in order. Clones share them.

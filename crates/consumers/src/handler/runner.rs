@@ -8,11 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use annals_store::{Append, AppendError, Event, Position, ReadError, Store};
-use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Batch, Checkpointing, Failure, Handler, Plan, WhenExhausted};
+use super::{Batch, Checkpointing, Failure, Handler, Plan, WhenExhausted, blocking};
 use crate::consumer::{Order, Orders, Progress, publish};
 use crate::ledger::{CONSUMER_PREFIX, Checkpoint, Ledger};
 use crate::source::{Feed, FeedError, Page};
@@ -24,11 +23,11 @@ const SHORTEST_OUTAGE_WAIT: Duration = Duration::from_millis(100);
 const BATCH_PAGES: usize = 64;
 const BATCH_BYTES: usize = 16 << 20;
 
-struct Runner {
+struct Runner<H> {
     name: String,
     store: Store,
     plan: Plan,
-    handler: Arc<Mutex<Box<dyn Handler>>>,
+    handler: Arc<Mutex<H>>,
     ledger: Ledger,
     publisher: watch::Sender<Progress>,
     /// None when the next step is to go back to the checkpoint.
@@ -61,7 +60,7 @@ pub(crate) fn start(
     kind: &'static str,
     name: &str,
     plan: Plan,
-    handler: Box<dyn Handler>,
+    handler: impl Handler,
 ) -> Result<Consumer, ReadError> {
     let (store, ledger_name) =
         (consumers.store.clone(), format!("{CONSUMER_PREFIX}{kind}-{name}-{}", plan.run));
@@ -96,7 +95,7 @@ pub(crate) fn start(
     Ok(consumer)
 }
 
-impl Runner {
+impl<H: Handler> Runner<H> {
     async fn run(mut self, mut orders: Orders) {
         // Even when paused, to learn where it stands.
         let begun = self.begin().await;
@@ -105,7 +104,7 @@ impl Runner {
             let is_through = self.plan.last.is_some_and(|last| self.read.0 > last) && !self.has_work();
             if self.state == State::Running && is_through {
                 self.state = State::Completed;
-                let released = self.call(|handler| handler.begin()).await;
+                let released = self.begin_handler().await;
                 self.settle(released.map(drop).map_err(Setback::from));
             }
             self.publish();
@@ -201,7 +200,7 @@ impl Runner {
 
     /// Goes back to the checkpoint.
     async fn begin(&mut self) -> Result<(), Setback> {
-        let checkpointing = self.call(|handler| handler.begin()).await?;
+        let checkpointing = self.begin_handler().await?;
         self.in_log = checkpointing == Checkpointing::InLog;
         let stored = match checkpointing {
             Checkpointing::InLog => self.ledger.checkpoint.map(|checkpoint| checkpoint.mark),
@@ -254,7 +253,7 @@ impl Runner {
         // A target and the log cannot commit together. So the target's mark is first brought up to the event,
         // and `begin` moves it on once it finds that event parked, whether or not there is a crash in between.
         if !self.in_log {
-            self.call(|handler| handler.begin()).await?;
+            self.begin_handler().await?;
             self.move_to(Mark { next: self.mark.next.max(*number), ..self.mark }).await?;
         }
         let parked = Parked { replayed: self.is_replaying(), ..Parked::new(*number, event, &reason) };
@@ -268,11 +267,9 @@ impl Runner {
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<(), Failure> {
-        let handled = self.call(move |handler| {
-            let mut out = Append::new();
-            handler.handle(&batch, &mut out).map(|count| (count, batch.mark_after(count), out))
-        });
-        let (count, mark, out) = handled.await?;
+        let mut out = Append::new();
+        let count = self.handler.lock().await.handle(&batch, &mut out).await?;
+        let mark = batch.mark_after(count);
         if self.in_log || mark.unparked > self.ledger.waiting.start {
             self.record(out, mark, &[]).await?;
         }
@@ -284,13 +281,9 @@ impl Runner {
         self.ledger.commit(out, Checkpoint { mark, paused: self.state == State::Paused }, parks).await
     }
 
-    async fn call<T: Send + 'static>(
-        &mut self,
-        call: impl FnOnce(&mut dyn Handler) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let handler = self.handler.clone();
-        let called = tokio::task::spawn_blocking(move || call(&mut **handler.lock())).await;
-        called.unwrap_or_else(|panic| Err(Failure::Event { index: None, reason: panic.to_string() }))
+    async fn begin_handler(&mut self) -> Result<Checkpointing, Failure> {
+        let mut handler = self.handler.clone().lock_owned().await;
+        blocking(move || handler.begin()).await
     }
 
     async fn obey(&mut self, control: Control) -> Result<(), ControlError> {

@@ -40,7 +40,7 @@ impl Handler for Copier {
         })
     }
 
-    fn handle(&mut self, batch: &Batch, out: &mut Append) -> Result<usize, Failure> {
+    async fn handle(&mut self, batch: &Batch, out: &mut Append) -> Result<usize, Failure> {
         let events = &batch.events()[..batch.events().len().min(5)];
         let target = &mut *self.target.lock().unwrap();
         if target.outage > 0 {

@@ -9,7 +9,8 @@ mod session;
 mod writer;
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use annals_consumers::Mark;
 use guard::Use;
@@ -25,7 +26,9 @@ use crate::site::Names;
 use crate::statement::{Dialect, Statement, quoted};
 use crate::target::{Target, TargetError, Writer};
 
-const IDLE_SESSIONS: usize = 4;
+/// Sessions beyond these are closed a while after a burst of queries, since a database has few to give.
+const LASTING_SESSIONS: usize = 2;
+const BURST: Duration = Duration::from_secs(10);
 
 pub(crate) struct Postgres {
     database: annals_connections::Postgres,
@@ -33,7 +36,13 @@ pub(crate) struct Postgres {
     names: Names,
     schema: Vec<String>,
     search: BTreeMap<String, Vec<String>>,
-    idle: Mutex<Vec<Session>>,
+    idle: Arc<Mutex<Idle>>,
+}
+
+#[derive(Default)]
+struct Idle {
+    sessions: Vec<Session>,
+    will_be_trimmed: bool,
 }
 
 impl Postgres {
@@ -44,7 +53,7 @@ impl Postgres {
         outline: &crate::Outline,
     ) -> Self {
         let (schema, search) = (outline.schema.clone(), outline.search.clone());
-        Self { database, runtime, names, schema, search, idle: Mutex::default() }
+        Self { database, runtime, names, schema, search, idle: Arc::default() }
     }
 
     fn connect(&self) -> Result<Session, TargetError> {
@@ -100,7 +109,7 @@ impl Postgres {
         mut read: impl FnMut(&mut Session) -> Result<T, TargetError>,
     ) -> Result<T, TargetError> {
         let mut session = loop {
-            let idle = self.idle.lock().pop();
+            let idle = self.idle.lock().sessions.pop();
             let is_new = idle.is_none();
             let mut session = idle.map_or_else(|| self.connect(), Ok)?;
             match session.begin_reading(deadline) {
@@ -113,11 +122,23 @@ impl Postgres {
         if !matches!(outcome, Err(TargetError::TimedOut | TargetError::Unavailable(_)))
             && session.execute("rollback").is_ok()
         {
-            let mut idle = self.idle.lock();
-            let has_room = idle.len() < IDLE_SESSIONS;
-            idle.extend(has_room.then_some(session));
+            self.keep(session);
         }
         outcome
+    }
+
+    fn keep(&self, session: Session) {
+        let mut idle = self.idle.lock();
+        idle.sessions.push(session);
+        if idle.sessions.len() > LASTING_SESSIONS && !std::mem::replace(&mut idle.will_be_trimmed, true) {
+            let idle = self.idle.clone();
+            self.runtime.spawn(async move {
+                tokio::time::sleep(BURST).await;
+                let mut idle = idle.lock();
+                idle.sessions.truncate(LASTING_SESSIONS);
+                idle.will_be_trimmed = false;
+            });
+        }
     }
 }
 
@@ -228,7 +249,7 @@ impl Target for Postgres {
     }
 
     fn destroy(&self, remote_too: bool) -> Result<(), TargetError> {
-        self.idle.lock().clear();
+        self.idle.lock().sessions.clear();
         if !remote_too {
             return Ok(());
         }
