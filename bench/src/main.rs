@@ -47,7 +47,7 @@ pub struct Args {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, model-usual, model-wide, model-fresh, scale
+    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, model-usual, model-wide, model-graph, model-fresh, scale
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
     /// Only these contenders, such as "Annals HTTP,PostgreSQL"

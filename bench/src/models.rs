@@ -40,11 +40,14 @@ struct Line {
 
 pub async fn measure(args: &Args) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (name, log) in
-        [("model-usual", Log::of(args.events / 2, 20)), ("model-wide", Log::of(args.events / 2, 2))]
-    {
+    let [_, subscribed, reading] = IN_NODE.map(|(name, _)| name);
+    for (name, log, contenders) in [
+        ("model-usual", Log::of(args.events / 4, 20), &[TABLE, subscribed, SEARCHED, reading, POSTGRES][..]),
+        ("model-wide", Log::of(args.events / 4, 2), &[TABLE, reading, SEARCHED]),
+        ("model-graph", Log::of(args.events / 20, 4), &[GRAPH]),
+    ] {
         if args.wants_row(name) {
-            rows.extend(rebuilds(args, name, log).await?);
+            rows.extend(rebuilds(args, name, log, contenders).await?);
         }
     }
     if args.wants_row("model-fresh") {
@@ -90,7 +93,7 @@ impl Site {
     }
 }
 
-async fn rebuilds(args: &Args, name: &str, log: Log) -> Result<[Row; 2]> {
+async fn rebuilds(args: &Args, name: &str, log: Log, contenders: &[&'static str]) -> Result<[Row; 2]> {
     let site = Site::start(args)?;
     eprintln!("Loading {} events in {} streams", log.events(), log.streams);
     work::load(&site.http, log).await?;
@@ -99,8 +102,7 @@ async fn rebuilds(args: &Args, name: &str, log: Log) -> Result<[Row; 2]> {
     let mut built = Row::new(format!("{name} rebuild"), "events/s");
     let mut asked = Row::new(format!("{name} queries, {READERS} readers"), "queries/s");
     for _ in 0..args.rounds {
-        let contenders = [TABLE, peers[1], SEARCHED, peers[2], GRAPH, POSTGRES];
-        for contender in contenders.into_iter().filter(|name| args.wants_contender(name)) {
+        for contender in contenders.iter().copied().filter(|name| args.wants_contender(name)) {
             rustix::fs::sync();
             let (seconds, lines): (f64, Vec<Line>) = if peers.contains(&contender) {
                 totals::in_node(contender, ("model.js", SCRIPT), site.http.port, log, site.folder.path())?
@@ -119,9 +121,7 @@ async fn rebuilds(args: &Args, name: &str, log: Log) -> Result<[Row; 2]> {
             built.record(contender, log.events() as f64 / seconds);
         }
     }
-    for (name, goal) in
-        [(TABLE, Goal::AtLeast(2.0)), (SEARCHED, Goal::None), (GRAPH, Goal::None), (POSTGRES, Goal::None)]
-    {
+    for (name, goal) in [(TABLE, Goal::AtLeast(2.0)), (SEARCHED, Goal::None), (POSTGRES, Goal::None)] {
         built.hold(name, &peers, goal);
     }
     Ok([built, asked])

@@ -138,6 +138,8 @@ pub(crate) struct Progress {
     pub error: Option<Arc<str>>,
     pub handled: u64,
     pub stopped_at: Option<u64>,
+    /// It has yet to look for its checkpoint, so its position says too little.
+    pub is_starting: bool,
 }
 
 pub(crate) enum Order {
@@ -191,7 +193,7 @@ impl Consumer {
         // In this order, so that with no lag there is nothing to do up to `head`.
         let head = store.head();
         let end = source.end(store)?;
-        let Progress { state, position, next, unfinished, parked, error, handled, stopped_at } =
+        let Progress { state, position, next, unfinished, parked, error, handled, stopped_at, .. } =
             progress.borrow().clone();
         let lag = match state {
             State::Completed => 0,
@@ -226,9 +228,9 @@ impl Consumer {
         }
         let mut progress = self.0.progress.clone();
         loop {
-            progress.mark_unchanged();
+            let is_starting = progress.borrow_and_update().is_starting;
             let status = self.status()?;
-            if status.position >= position.0 {
+            if status.position >= position.0 && !is_starting {
                 return Ok(status);
             }
             if status.state == State::Faulted {

@@ -26,6 +26,7 @@ struct Script<'js> {
     handlers: HashMap<String, Function<'js>>,
     any: Option<Function<'js>>,
     deleted: Option<Function<'js>>,
+    since: u64,
 }
 
 pub(crate) fn file(name: &str) -> String {
@@ -100,7 +101,7 @@ impl<'js> Script<'js> {
             Selector { types: Vec::new(), ..narrowed }
         });
         outline.selectors.extend(deleted.is_some().then(Selector::deletions));
-        Ok(Self { outline, upcasters, handlers, any, deleted })
+        Ok(Self { outline, upcasters, handlers, any, deleted, since: build.since })
     }
 
     fn batch(
@@ -164,7 +165,10 @@ impl<'js> Script<'js> {
         db: &Object<'js>,
         event: &Event,
     ) -> Result<(), ScriptError> {
-        let stream = event.deleted_stream().filter(|stream| self.outline.from.may_pick_from(stream));
+        // This version has not been given what an earlier deletion hid, so it has nothing to undo.
+        let stream = event
+            .deleted_stream()
+            .filter(|stream| event.position().0 > self.since && self.outline.from.may_pick_from(stream));
         let Some((handler, stream)) = self.deleted.as_ref().zip(stream) else { return Ok(()) };
         let object = sandbox.enter(event)?;
         sandbox.work(|| {

@@ -4,6 +4,7 @@
 //! - Each [`Version`] has a target of its own, so a new one is built beside the one that answers.
 //! - Users' statements reach only their own model, and users' values are only ever parameters.
 
+mod comparison;
 mod db;
 mod fingerprint;
 mod graph;

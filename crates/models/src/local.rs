@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use annals_consumers::Mark;
@@ -13,8 +13,21 @@ use crate::target::TargetError;
 
 const IDLE_READERS: usize = 16;
 
+/// How much the process may grow during one statement on a graph. The library counts no memory while it lists paths.
+pub(crate) const GROWTH_BYTES: usize = 512 << 20;
+const GROWTH_PERIOD: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Growth {
+    Unwatched,
+    /// When to look next, and the size at the first look.
+    Watched(Instant, Option<usize>),
+    TooMuch,
+}
+
 thread_local! {
     static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) };
+    static GROWTH: Cell<Growth> = const { Cell::new(Growth::Unwatched) };
 }
 
 /// One version's database, whose readers are of type `R`.
@@ -136,8 +149,28 @@ impl From<rusqlite::Error> for TargetError {
 
 /// Makes `connection` keep to the deadlines of [`until`].
 pub(crate) fn obey_deadlines(connection: &Connection) {
-    connection
-        .progress_handler(500, Some(|| DEADLINE.get().is_some_and(|deadline| Instant::now() > deadline)));
+    let must_stop = |deadline| {
+        let now = Instant::now();
+        if let Growth::Watched(due, first) = GROWTH.get()
+            && now > due
+        {
+            let size = memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem);
+            let (first, next) = (first.unwrap_or(size), now + GROWTH_PERIOD);
+            GROWTH.set(if size > first + GROWTH_BYTES {
+                Growth::TooMuch
+            } else {
+                Growth::Watched(next, Some(first))
+            });
+        }
+        now > deadline || GROWTH.get() == Growth::TooMuch
+    };
+    connection.progress_handler(500, Some(move || DEADLINE.get().is_some_and(must_stop)));
+}
+
+/// Also returns whether it was stopped for [`GROWTH_BYTES`].
+pub(crate) fn until_or_outgrown<T>(deadline: Instant, work: impl FnOnce() -> T) -> (T, bool) {
+    GROWTH.set(Growth::Watched(Instant::now() + GROWTH_PERIOD, None));
+    (until(deadline, work), GROWTH.replace(Growth::Unwatched) == Growth::TooMuch)
 }
 
 #[inline]

@@ -85,6 +85,11 @@ impl Outline {
         if outline.into == Destination::Graph && !outline.search.is_empty() {
             return Err(sandbox.refuse("`search` is for tables; on a graph, write a view with CONTAINS"));
         }
+        let words: Vec<_> =
+            outline.schema.iter().flat_map(|text| text.split_whitespace()).map(str::to_lowercase).collect();
+        if words.windows(2).any(|two| two[0] == "initially" && two[1].starts_with("deferred")) {
+            return Err(sandbox.refuse("a deferred constraint would hold or fail by how events happen to be batched; remove INITIALLY DEFERRED"));
+        }
         Ok(outline)
     }
 }

@@ -119,6 +119,18 @@ fn bind(statement: &Statement, given: &Map<String, Value>) -> Result<Vec<Param>,
     if let Some(name) = given.keys().find(|name| !statement.params.contains(name)) {
         return Err(format!("{name:?} is not a parameter of the query, which takes {}", takes()));
     }
+    let is_digits = |name: &&String| {
+        given
+            .get(*name)
+            .and_then(Value::as_str)
+            .is_some_and(|text| text.parse::<serde_json::Number>().is_ok())
+    };
+    if let Some(name) = statement.untyped.iter().find(is_digits) {
+        return Err(format!(
+            "the parameter {name} is text that reads as a number, and the query does not say which it is compared as; send a JSON \
+             number, or write cast(:{name} as numeric) or cast(:{name} as text), or in Cypher toFloat(${name}) or toString(${name})"
+        ));
+    }
     let param = |name| {
         given
             .get(name)

@@ -1,5 +1,8 @@
 //! Splits a user's SQL or Cypher into tokens, to find its parameters and its end. The target does all other parsing.
 
+use crate::comparison;
+use crate::graph::hops;
+
 /// A language, as far as its quoting goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {
@@ -28,6 +31,8 @@ pub(crate) struct Statement {
     pub params: Vec<String>,
     /// In PostgreSQL, its keywords, names and signs as the server takes them.
     pub words: Vec<String>,
+    /// The parameters that are compared with something that does not say whether they are text or numbers.
+    pub untyped: Vec<String>,
 }
 
 impl Dialect {
@@ -57,8 +62,8 @@ impl Dialect {
 
     pub fn join(self, tokens: &[Token<'_>]) -> Statement {
         let (mut text, mut params) = (String::new(), Vec::new());
-        for token in tokens {
-            match *token {
+        for token in if self == Self::Cypher { hops::without_end(tokens) } else { tokens.to_vec() } {
+            match token {
                 Token::Word(part) | Token::Quoted(part) | Token::Other(part) => text += part,
                 Token::Gap => text.push(' '),
                 Token::Param(name) => {
@@ -80,7 +85,12 @@ impl Dialect {
             Token::Other(sign) => Some(shortened(sign)),
             Token::Param(_) | Token::Gap => None,
         });
-        Statement { text: text.trim().to_owned(), params, words: words.collect() }
+        Statement {
+            text: text.trim().to_owned(),
+            params,
+            words: words.collect(),
+            untyped: comparison::untyped_params(self, tokens),
+        }
     }
 
     /// The token at the start of `text`, and its length.

@@ -10,6 +10,8 @@ use crate::rows::Rows;
 use crate::search::{Hit, Search};
 use crate::statement::{Dialect, Statement};
 
+pub(crate) const READ_ONLY: &str = "a query cannot change a model; append an event instead";
+
 /// Why a target did nothing.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum TargetError {
@@ -35,7 +37,8 @@ pub(crate) trait Target: Send + Sync {
     fn open(&self, is_sound: &dyn Fn(Mark) -> bool) -> Result<(Box<dyn Writer>, Option<Mark>), TargetError>;
 
     /// Gives this version the model's public names, all at once, and drops earlier versions. It is safe to repeat.
-    fn publish(&self) -> Result<(), TargetError> {
+    /// As a `rehearsal` it changes nothing, and fails as it would.
+    fn publish(&self, _rehearsal: bool) -> Result<(), TargetError> {
         Ok(())
     }
 

@@ -237,9 +237,8 @@ impl Handler for Filling {
         // A target that is ahead of the log was built from one that has since been restored to an earlier state.
         let (writer, mark) =
             target.open(&|mark: Mark| mark.next <= self.store.head().0 + 1).map_err(failed)?;
-        if self.role == Role::Serving {
-            target.publish().map_err(failed)?;
-        }
+        // So that a version which cannot take over faults while the old one still answers.
+        target.publish(self.role == Role::Next).map_err(failed)?;
         self.writer = Some(Lent::new(writer));
         Ok(Checkpointing::InTarget(mark))
     }

@@ -124,7 +124,7 @@ impl Session {
         };
         let position = self.define(decide).await?;
         tracing::info!(by = self.caller().login(), name, position, "a model was told to skip an event");
-        self.status_of_newest(name)
+        self.status_of_newest(name).await
     }
 
     /// Builds a model again, beside the version that answers.
@@ -132,11 +132,13 @@ impl Session {
         let own = model_of(name).to_owned();
         self.define(move |_| Ok((vec![Edit::Model(own, models::Edit::Rebuild)], ()))).await?;
         tracing::info!(by = self.caller().login(), name, "a model is being rebuilt");
-        self.status_of_newest(name)
+        self.status_of_newest(name).await
     }
 
-    fn status_of_newest(&self, name: &str) -> Result<Status, Error> {
-        Ok(self.parts().definitions.models.get(model_of(name))?.newest().consumer().status()?)
+    async fn status_of_newest(&self, name: &str) -> Result<Status, Error> {
+        let consumer = self.parts().definitions.models.get(model_of(name))?.newest().consumer().clone();
+        tokio::time::timeout(Duration::from_secs(1), consumer.wait_for(Position(0))).await.ok();
+        Ok(consumer.status()?)
     }
 
     /// A refusal does not tell which models exist. The roles last applied hold at once, whichever version answers.

@@ -62,6 +62,33 @@ fn needs_postgres() {
 }
 
 #[test]
+fn needs_postgres_and_lives_with_the_rest_of_the_database() {
+    let target = Target { kind: Kind::Postgres, service: Some(Service::postgres()), model: "m".to_owned() };
+    let sql = |text| target.service.as_ref().unwrap().try_sql(text).unwrap();
+    let server = target.serve(&[]);
+    name(&server, "a-1", "Kim");
+    assert_eq!(target.rows(&server, "views/all")[0]["total"], 0);
+    sql(
+        "create schema accounts; create table accounts.other (); create view public.report as select total from m.accounts",
+    );
+    let query = json!({"query": "select accounts.id from accounts"});
+    assert_eq!(server.post(&target.path("query"), query).ok()["rows"], json!([{"id": "a-1"}]));
+
+    let text = std::fs::read_to_string(server.folder.path().join("m.model.js")).unwrap();
+    server.write_file("m.model.js", text.replace("total integer", "total bigint"));
+    let waited = server.command(&["apply", "m.model.js", "--wait"]).output().unwrap();
+    assert_says(
+        &String::from_utf8_lossy(&waited.stderr),
+        &["m@next is stored, but has stopped", "report depends on"],
+    );
+    add(&server, "a-1", "Added", json!(2));
+    target.assert_has(&server, &json!([{"id": "a-1", "total": 2}]));
+    sql("drop view public.report");
+    server.run(&["consumers", "resume", "model", "m@next"]);
+    server.eventually(|| (sql("select pg_typeof(total) from m.accounts") == "bigint").then_some(()));
+}
+
+#[test]
 fn needs_opensearch() {
     conform(Kind::OpenSearch, Some(Service::opensearch()));
 }
@@ -177,7 +204,8 @@ fn answers_views_and_queries_within_limits(target: &mut Target) {
     let awkward = "O'Neil\"; drop table accounts; -- :id $id \\ é\n";
     add(&server, "a-1", "Named", json!({"name": awkward, "extra": [1.5, 2.25]}));
     add(&server, "a-1", "Added", json!(4));
-    (2..=3).for_each(|n| _ = name(&server, &format!("a-{n}"), "Kim"));
+    add(&server, "a-2", "Named", json!({"name": "Kim", "extra": ["of", "another", "shape"]}));
+    name(&server, "a-3", "Kim");
     let row = json!([{"name": awkward, "total": 4, "is_open": true, "extra": [1.5, 2.25]}]);
     assert_eq!(target.rows(&server, "views/one?id=a-1"), row);
     assert_eq!(server.post(&target.path("views/one"), json!({"id": "a-1"})).ok()["rows"], row);

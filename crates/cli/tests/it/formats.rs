@@ -37,6 +37,17 @@ fn the_projections_of_version_1_go_on_from_their_states() {
 }
 
 #[test]
+fn the_models_of_version_1_are_built_again_with_their_upcasters_and_skips() {
+    let server = serve("1-models", &[]);
+    assert_eq!(
+        each(&server.run_json(&["query", "kept", "--view", "all", "--wait", "4m"]), "type"),
+        json!(["New", "Last"])
+    );
+    assert_eq!(each(&server.run_json(&["consumers", "parked", "model", "kept"]), "revision"), json!([1]));
+    assert_eq!(each(&server.run_json(&["consumers"]), "name"), json!(["kept", "kept@next"]));
+}
+
+#[test]
 fn the_users_tokens_and_groups_of_version_1_still_load() {
     let server = serve("1", &[("ANNALS_TLS", "true")]);
 

@@ -133,6 +133,69 @@ fn the_graph_example_follows_causes_and_effects_and_ends_on_a_cycle() {
 }
 
 #[test]
+fn a_star_follows_a_path_of_any_length_and_a_walk_that_explodes_is_stopped() {
+    let server = Server::start();
+    let id = |n: u128| Uuid::from_u128(n + 1);
+    let events: Value = (1..=80).map(|n| json!({"type": "T", "id": id(n), "causation": id(n - 1)})).collect();
+    server.post("/v1/streams/s", json!({"events": events})).ok();
+    let dense = "export default { into: 'graph', on: {}, schema: 'UNWIND range(1, 9) AS n CREATE (:N {n: n}); MATCH (a), (b) CREATE (a)-[:K]->(b)' }";
+    server.apply_files(&[("dense.model.js", dense)]);
+    server.run(&["apply", EXAMPLES]);
+    let ask = |model: &str, query: String| {
+        server.post(&format!("/v1/models/{model}/query?_wait=4m&_timeout=1m"), json!({"query": query}))
+    };
+    for (hops, count) in [
+        ("[*]", 80),
+        ("[r:CAUSED * ]", 80),
+        ("[:CAUSED*60..]", 21),
+        ("[*..]", 80),
+        ("[*..7]", 7),
+        ("[*3]", 1),
+    ] {
+        let query = format!(
+            "MATCH (:Event {{id: '{}'}})-{hops}->(e) RETURN count(*) AS n, [1, 2][1..] AS rest",
+            id(0)
+        );
+        assert_eq!(ask("causes", query).ok()["rows"], json!([{"n": count, "rest": [2]}]), "{hops}");
+    }
+    ask("dense", "MATCH (:N {n: 1})-[*]->(e) RETURN DISTINCT e.n".to_owned())
+        .problem(400, &["bound its hops"]);
+    ask("dense", "CREATE (:N)".to_owned()).problem(400, &["append an event instead"]);
+}
+
+#[test]
+fn text_that_reads_as_a_number_is_refused_where_the_query_does_not_give_it_a_type() {
+    let server = Server::start();
+    server.append("s", &["7"]);
+    server.apply_files(&[("m.model.js", &copying("", ""))]);
+    let ask = |rest: &str, x: Value| {
+        server.post(
+            "/v1/models/m/query?_wait=4m",
+            json!({"query": format!("select position * 9 as p from seen {rest}"), "params": {"x": x}}),
+        )
+    };
+    for rest in [
+        "where position * 9 > :x",
+        "where p >= :x",
+        "group by 1 having count(*) + 6 = :x",
+        "group by 1 having :x < sum(p)",
+        "where 9 * position between :x and 99",
+    ] {
+        ask(rest, json!("7")).problem(400, &["cast(:x as numeric)"]);
+        assert_eq!(ask(rest, json!(7)).ok()["rows"], json!([{"p": 18}]), "{rest}");
+    }
+    for rest in [
+        "where seen.position < :x",
+        "where type = :x",
+        "where lower(type) = :x",
+        "where p > cast(:x as numeric)",
+        "limit :x",
+    ] {
+        assert_eq!(ask(rest, json!("7")).ok()["rows"], json!([{"p": 18}]), "{rest}");
+    }
+}
+
+#[test]
 fn a_rebuild_under_uneven_writers_misses_nothing() {
     let (server, acknowledged) = (Server::start(), AtomicU64::new(0));
     let body = |count: usize| json!({"events": vec![json!({"type": "T"}); count]});
@@ -302,6 +365,7 @@ fn a_restart_resumes_and_a_file_that_is_lost_or_damaged_is_rebuilt() {
             }
         }
         assert!(server.restart(&[]));
+        assert!(is_rebuilt || server.ask("m/views/count?_fresh=any")["position"].as_u64().unwrap() >= 3);
         let before = std::mem::replace(&mut rows, server.ask("m/views/all")["rows"].take());
         assert_eq!((server.count("m"), before != rows), (2, is_rebuilt));
     }
@@ -315,13 +379,14 @@ fn a_model_that_is_behind_misses_no_event_that_has_been_deleted_since_it_was_app
         assert_eq!(server.send("DELETE", &format!("/v1/streams/{stream}"), &[], "").status, 204);
     };
     come_and_go(&server, "before");
-    server.apply_files(&[("m.model.js", &copying("", ""))]);
+    let deleted = "on: { $deleted: (db, e) => db.run(`insert into seen values (:position, :type, null)`, e),";
+    server.apply_files(&[("m.model.js", &copying("", "").replace("on: {", deleted))]);
     server.run(&["consumers", "pause", "model", "m"]);
     come_and_go(&server, "after");
     server.signal(Signal::KILL);
     assert!(server.restart(&[]));
     server.run(&["consumers", "resume", "model", "m"]);
-    assert_eq!(server.count("m"), 1);
+    assert_eq!(each(server.ask("m/views/all")["rows"].as_array().unwrap(), "type"), json!(["T", "$deleted"]));
     server.send("POST", "/v1/consumers/model/m/reset", &[], "").ok();
     server.until_switched();
     assert_eq!(server.count("m"), 0);
@@ -418,6 +483,11 @@ fn a_definition_that_is_at_fault_is_refused_with_the_cause() {
         ("m.model.js", &format!("{table}, views: {{ v: 'select a, a from t' }}"), "two columns are named a"),
         ("m.model.js", &format!("{table}, views: {{ v: 'select ? from t' }}"), "write each as :name"),
         ("m.model.js", "on: {}, into: 'graph', views: { v: 'MATCH (a RETURN a' }", "in the view v"),
+        (
+            "m.model.js",
+            "on: {}, schema: 'create table t (a references t deferrable initially deferred)'",
+            "remove INITIALLY DEFERRED",
+        ),
         ("m.model.js", "on: {}, until: 999", "give a past position"),
         ("m.model.js", "on: {}, until: '2999-01-01T00:00:00Z'", "yet to come"),
         ("My Model.model.js", "on: {}", "small letters"),

@@ -126,8 +126,7 @@ impl Inner {
             unfinished: window.unfinished(),
             parked: window.parking.len(),
             error: self.fault.clone().or_else(|| Some(self.unsaved.clone()?.0)).or_else(crowded),
-            handled: 0,
-            stopped_at: None,
+            ..Progress::default()
         }
     }
 }

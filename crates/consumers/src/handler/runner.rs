@@ -32,6 +32,7 @@ struct Runner<H> {
     publisher: watch::Sender<Progress>,
     /// None when the next step is to go back to the checkpoint.
     feed: Option<Feed>,
+    is_starting: bool,
     in_log: bool,
     mark: Mark,
     /// Read and not handled, and how far that reading went.
@@ -76,6 +77,7 @@ pub(crate) fn start(
         ledger,
         publisher,
         feed: None,
+        is_starting: true,
         in_log: true,
         mark: Mark::default(),
         unhandled: VecDeque::new(),
@@ -100,6 +102,7 @@ impl<H: Handler> Runner<H> {
         // Even when paused, to learn where it stands.
         let begun = self.begin().await;
         self.settle(begun);
+        self.is_starting = false;
         loop {
             let is_through = self.plan.last.is_some_and(|last| self.read.0 > last) && !self.has_work();
             if self.state == State::Running && is_through {
@@ -321,6 +324,7 @@ impl<H: Handler> Runner<H> {
             error: self.error.clone(),
             handled: self.handled,
             stopped_at: self.stopped_at,
+            is_starting: self.is_starting,
         };
         publish(&self.publisher, progress);
     }

@@ -1,6 +1,7 @@
 //! Models as a graph in a file of this server's, written and queried in Cypher.
 
 mod handle;
+pub(crate) mod hops;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -17,7 +18,9 @@ use crate::param::Param;
 use crate::rows::Rows;
 use crate::search::{Hit, Search};
 use crate::statement::{Dialect, Statement};
-use crate::target::{Target, TargetError, Writer};
+use crate::target::{READ_ONLY, Target, TargetError, Writer};
+
+const NARROW: &str = "narrow the pattern, bound its hops, or use shortestPath";
 
 pub(crate) struct Graph {
     file: LocalFile<Handle>,
@@ -62,7 +65,7 @@ impl Graph {
 
 fn open(path: &Path) -> Result<Handle, Trouble> {
     let config = Config {
-        // The limits on memory and time are the ones that bind. A limit on hops would cut `*` short in silence.
+        // The limits on memory and time are the ones that bind.
         max_materialized_bytes: annals_script::limits::MEMORY_BYTES as u64,
         max_result_rows: 0,
         max_traversal_depth: 0,
@@ -83,7 +86,15 @@ fn select(
     rows: &mut Rows,
 ) -> Result<(), TargetError> {
     let params = statement.params.iter().cloned().zip(params.iter().map(values::of_param)).collect();
-    let records = local::until(deadline, || handle.execute(&statement.text, &params))?;
+    let (records, has_outgrown) =
+        local::until_or_outgrown(deadline, || handle.execute(&statement.text, &params));
+    if has_outgrown {
+        return Err(TargetError::Refused(format!(
+            "it needs more than {} MiB; {NARROW}",
+            local::GROWTH_BYTES >> 20
+        )));
+    }
+    let records = records?;
     rows.set_columns(records.first().map(|first| first.keys().cloned().collect()).unwrap_or_default())?;
     let _all = records.iter().all(|record| rows.push(|out| values::write(record, out)));
     Ok(())
@@ -193,10 +204,12 @@ impl From<GraphError> for Trouble {
                 Self::Damaged(error.to_string())
             }
             // The library's own remedy names its settings, which users do not have.
-            GraphError::SizeLimit { what, limit, .. } => TargetError::Refused(format!(
-                "it passes the limit of {limit} on {what}; narrow the pattern, or bound its hops"
-            ))
-            .into(),
+            GraphError::SizeLimit { what, limit, .. } => {
+                TargetError::Refused(format!("it passes the limit of {limit} on {what}; {NARROW}")).into()
+            }
+            other if other.to_string().contains("begin_write") => {
+                TargetError::Refused(READ_ONLY.to_owned()).into()
+            }
             other => TargetError::Refused(other.to_string().replace('\n', " ")).into(),
         }
     }

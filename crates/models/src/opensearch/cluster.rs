@@ -70,11 +70,8 @@ impl Cluster {
     }
 
     pub fn create(&self, table: &Table) -> Result<(), TargetError> {
-        let mut fields: Map<_, _> = table
-            .columns
-            .iter()
-            .filter_map(|(name, declared)| Some((name.clone(), mapping(declared)?)))
-            .collect();
+        let mut fields: Map<_, _> =
+            table.columns.iter().map(|(name, declared)| (name.clone(), mapping(declared))).collect();
         let by = |analyzer| json!({"type": "text", "analyzer": analyzer});
         let mut text = by("annals_words");
         text["fields"] = json!({"letters": by("annals_letters"), "trigrams": by("annals_trigrams")});
@@ -95,7 +92,7 @@ impl Cluster {
         self.call("PUT", &format!("/{}", self.index(&table.name)), Some(&body), PATIENCE).map(|IgnoredAny| ())
     }
 
-    pub fn publish(&self, tables: &[String]) -> Result<(), TargetError> {
+    pub fn publish(&self, tables: &[String], rehearsal: bool) -> Result<(), TargetError> {
         let mut actions = Vec::new();
         for table in tables {
             let alias = format!("{}-{}", self.names.public, table.to_lowercase());
@@ -114,7 +111,7 @@ impl Cluster {
                 .filter(|index| self.names.is_earlier(index))
                 .map(|index| json!({"remove_index": {"index": index}})),
         );
-        self.change(actions)
+        if rehearsal { Ok(()) } else { self.change(actions) }
     }
 
     pub fn drop_own(&self) -> Result<(), TargetError> {
@@ -142,15 +139,16 @@ pub(super) fn refusal(status: u16, error: &Value) -> TargetError {
 }
 
 /// SQLite takes any value in any column. One that does not fit is then kept in the document, and not indexed.
-fn mapping(declared: &str) -> Option<Value> {
+fn mapping(declared: &str) -> Value {
     let has = |part| declared.to_lowercase().contains(part);
     let lenient = |kind| json!({"type": kind, "ignore_malformed": true});
-    Some(match Declared::of(declared) {
-        Declared::Json => return None,
+    match Declared::of(declared) {
+        // A cluster refuses a value of another shape than the first that it saw.
+        Declared::Json => json!({"type": "object", "enabled": false}),
         Declared::Boolean => json!({"type": "boolean"}),
         _ if has("int") => lenient("long"),
         _ if ["real", "floa", "doub", "numeric", "decimal"].into_iter().any(has) => lenient("double"),
         _ if has("date") || has("timestamp") => lenient("date"),
         _ => json!({"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above": 256}}}),
-    })
+    }
 }

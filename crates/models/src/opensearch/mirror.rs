@@ -185,6 +185,7 @@ impl Writer for Mirror {
 
     fn commit(&mut self, mark: Mark) -> Result<(), TargetError> {
         self.local.commit(mark)?;
-        self.send_changes(mark.next)
+        // The events are committed, so none can be tried again or skipped. Opening meets a lasting refusal again.
+        self.send_changes(mark.next).map_err(|error| TargetError::Unavailable(error.to_string()))
     }
 }

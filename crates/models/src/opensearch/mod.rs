@@ -62,8 +62,8 @@ impl Target for OpenSearch {
         Ok((Box::new(mirror), mark))
     }
 
-    fn publish(&self) -> Result<(), TargetError> {
-        self.cluster.publish(&self.tables.lock())
+    fn publish(&self, rehearsal: bool) -> Result<(), TargetError> {
+        self.cluster.publish(&self.tables.lock(), rehearsal)
     }
 
     fn query(

@@ -4,6 +4,7 @@
 //! through the catalogue's tables and the functions that read files, change settings or run text as SQL.
 
 use crate::statement::Statement;
+use crate::target::READ_ONLY;
 
 const BARRED_STARTS: [&str; 8] = [
     "pg_",
@@ -39,8 +40,14 @@ pub(super) enum Use {
     Query,
 }
 
-/// `schemas` are the database's other schemas. The error says what is not allowed.
-pub(super) fn check(statement: &Statement, usage: Use, schemas: &[String]) -> Result<(), String> {
+/// What may be a schema and a name in it, as two JSON lists. It may as well be a table and its column.
+pub(super) fn qualified(statement: &Statement) -> [String; 2] {
+    let pairs = statement.words.windows(3).filter(|three| three[1] == ".");
+    [0, 2].map(|part| pairs.clone().map(|three| &*three[part]).collect::<serde_json::Value>().to_string())
+}
+
+/// `foreign` are those of its qualified names that another schema has. The error says what is not allowed.
+pub(super) fn check(statement: &Statement, usage: Use, foreign: &[String]) -> Result<(), String> {
     let words: Vec<&str> =
         statement.words.iter().map(String::as_str).skip_while(|word| *word == "(").collect();
     let has_kind = match (usage, &words[..]) {
@@ -61,16 +68,18 @@ pub(super) fn check(statement: &Statement, usage: Use, schemas: &[String]) -> Re
             Use::Schema => {
                 "a schema can create tables, indexes, views, types and domains, add to tables and insert rows"
             }
-            Use::Query => "a query cannot change a model; append an event instead",
+            Use::Query => READ_ONLY,
             Use::Change | Use::Rows => "a handler can select, insert, update, delete, merge and truncate",
         }
         .to_owned());
     }
-    for (index, word) in words.iter().enumerate() {
-        let is_barred = BARRED.contains(word) || BARRED_STARTS.iter().any(|start| word.starts_with(start));
-        if is_barred || words.get(index + 1) == Some(&".") && schemas.iter().any(|schema| schema == word) {
-            return Err(format!("{word} is not allowed; a statement may use only the model's own tables"));
-        }
+    if words.windows(2).any(|two| two == ["operator", "("]) {
+        return Err("OPERATOR(...) is not allowed; write the operator itself".to_owned());
     }
-    Ok(())
+    let is_barred =
+        |word: &&str| BARRED.contains(word) || BARRED_STARTS.iter().any(|start| word.starts_with(start));
+    match words.into_iter().find(is_barred).or(foreign.first().map(String::as_str)) {
+        Some(name) => Err(format!("{name} is not allowed; a statement may use only the model's own tables")),
+        None => Ok(()),
+    }
 }

@@ -183,7 +183,7 @@ impl Target for Postgres {
         Ok((Box::new(PostgresWriter::new(session, mark)), mark))
     }
 
-    fn publish(&self) -> Result<(), TargetError> {
+    fn publish(&self, rehearsal: bool) -> Result<(), TargetError> {
         let (session, own, public) = (self.alone()?, self.names.own(), quoted(&self.names.public));
         if !self.has_public_schema(&session)? {
             session.execute(&format!(
@@ -212,6 +212,9 @@ impl Target for Postgres {
             if session.execute(&format!("savepoint replacing; {create}")).is_err() {
                 session.execute(&format!("rollback to replacing; drop view {view}; {create}"))?;
             }
+        }
+        if rehearsal {
+            return session.execute("rollback");
         }
         // Apart, since dropping waits for queries on the old tables, and those on the views must not wait behind that.
         session.execute("commit; begin")?;

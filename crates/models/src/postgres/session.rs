@@ -105,9 +105,17 @@ impl Session {
     }
 
     pub fn check(&self, statement: &Statement, usage: Use) -> Result<(), TargetError> {
-        let others = "select nspname::text from pg_namespace where nspname not in ($1, $2)";
-        let others = self.texts(others, &[&self.names.own(), &self.names.public])?;
-        guard::check(statement, usage, &others).map_err(TargetError::Refused)
+        let foreign = "
+            select space || '.' || part
+            from rows from (json_array_elements_text($1::json), json_array_elements_text($2::json)) as it (space, part)
+            join pg_namespace as n on nspname = space
+            where space <> $3 and (
+                exists (select from pg_class where relnamespace = n.oid and relname = part)
+                or exists (select from pg_proc where pronamespace = n.oid and proname = part)
+                or exists (select from pg_type where typnamespace = n.oid and typname = part))";
+        let [spaces, names] = guard::qualified(statement);
+        let foreign = self.texts(foreign, &[&spaces, &names, &self.names.own()])?;
+        guard::check(statement, usage, &foreign).map_err(TargetError::Refused)
     }
 
     pub fn prepare(&mut self, statement: &Statement, usage: Use) -> Result<Prepared, TargetError> {

@@ -17,7 +17,7 @@ use crate::param::Param;
 use crate::rows::Rows;
 use crate::search::{Hit, Search};
 use crate::statement::{Dialect, Statement};
-use crate::target::{Target, TargetError, Writer};
+use crate::target::{READ_ONLY, Target, TargetError, Writer};
 
 const CACHED_STATEMENTS: usize = 256;
 
@@ -126,9 +126,7 @@ fn select(
 ) -> Result<(), TargetError> {
     let mut prepared = connection.prepare_cached(&statement.text)?;
     if !may_write && !prepared.readonly() {
-        return Err(TargetError::Refused(
-            "a query cannot change a model; append an event instead".to_owned(),
-        ));
+        return Err(TargetError::Refused(READ_ONLY.to_owned()));
     }
     let columns = values::Columns::of(&prepared.columns());
     rows.set_columns(prepared.column_names().into_iter().map(str::to_owned).collect())?;
