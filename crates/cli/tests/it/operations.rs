@@ -127,7 +127,9 @@ fn a_secret_that_is_sent_as_a_login_is_not_logged() {
         .env("ANNALS_ADMIN_PASSWORD", "admin-secret");
     let folder = tempfile::TempDir::new().unwrap();
     let (mut child, url) = spawn_ready(command.env("TMPDIR", folder.path()).stderr(Stdio::piped())).unwrap();
-    let certificate = folder.path().read_dir().unwrap().next().unwrap().unwrap().path().join("tls/cert.pem");
+    let mut candidates =
+        folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path().join("tls/cert.pem"));
+    let certificate = candidates.find(|path| path.exists()).unwrap();
     for (user, password) in [("annals_secret", "x"), ("admin", "wrong-secret"), ("admin", "admin-secret")] {
         annals()
             .args(["read", "--url", &url, "--user", user])
