@@ -40,15 +40,28 @@ need_postgres() {
   postgres=$(dirname "$(dirname "$(realpath "$program")")")
 }
 
-# need_opensearch: OpenSearch and its Java from conda-forge, in $tools/opensearch.
-need_opensearch() {
-  local plugins=$tools/opensearch/libexec/opensearch/plugins
-  [ -d "$plugins" ] && return
+# need_conda_package NAME PACKAGE: a program from conda-forge, in $tools/NAME.
+need_conda_package() {
+  [ -f "$tools/$1/conda-meta/installed" ] && return
   if ! command -v micromamba >/dev/null; then
-    echo "Cannot install OpenSearch: this system has no micromamba." >&2
+    echo "Cannot install $2: this system has no micromamba." >&2
     return 1
   fi
-  micromamba create --quiet --yes --prefix "$tools/opensearch" --channel conda-forge 'opensearch=3' >&2 && mkdir -p "$plugins"
+  micromamba create --quiet --yes --prefix "$tools/$1" --channel conda-forge "$2" >&2 && touch "$tools/$1/conda-meta/installed"
+}
+
+# need_brokers: what sinks and sources are tested on, apart from PostgreSQL.
+need_brokers() {
+  PATH=$PATH:/usr/sbin
+  need_program nats-server nats-server && need_program mariadbd mariadb-server && need_program kcat kcat &&
+    need_program socat socat && need_program openssl openssl &&
+    need_program javac default-jdk-headless && { [ -d /usr/share/activemq/lib ] || install_debian_packages activemq; } &&
+    need_conda_package rabbitmq 'rabbitmq-server=4'
+}
+
+# need_opensearch: OpenSearch and its Java from conda-forge, in $tools/opensearch.
+need_opensearch() {
+  need_conda_package opensearch 'opensearch=3' && mkdir -p "$tools/opensearch/libexec/opensearch/plugins"
 }
 
 # need_node_packages FOLDER: what FOLDER/package-lock.json lists, in FOLDER/node_modules.

@@ -12,6 +12,7 @@ mod models;
 mod report;
 mod scale;
 mod servers;
+mod sinks;
 mod table;
 mod totals;
 mod work;
@@ -29,9 +30,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Measures Annals side by side with UmaDB, PostgreSQL, NATS and Node
     #[command(override_usage = "bench/run [OPTIONS]")]
-    Measure(Args),
+    Measure(Box<Args>),
     /// Serves gRPC calls without doing anything
     Ceiling { port: u16 },
+    /// Counts requests
+    Webhook { port: u16 },
 }
 
 #[derive(clap::Args)]
@@ -44,10 +47,12 @@ pub struct Args {
     postgres: PathBuf,
     #[arg(long, hide = true)]
     nats: PathBuf,
+    #[arg(long, hide = true)]
+    rabbitmq: Option<PathBuf>,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, model-usual, model-wide, model-graph, model-fresh, scale
+    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, model-usual, model-wide, model-graph, model-fresh, sink-nats, sink-rabbitmq, sink-webhook, scale
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
     /// Only these contenders, such as "Annals HTTP,PostgreSQL"
@@ -80,6 +85,7 @@ fn main() -> Result<()> {
     let args = match Command::parse() {
         Command::Measure(args) => args,
         Command::Ceiling { port } => return ceiling::serve(port),
+        Command::Webhook { port } => return sinks::serve_webhook(port),
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let rows = tokio::task::LocalSet::new().block_on(&runtime, async {
@@ -89,6 +95,7 @@ fn main() -> Result<()> {
         }
         rows.extend(fold::measure(&args).await?);
         rows.extend(models::measure(&args).await?);
+        rows.extend(sinks::measure(&args).await?);
         if args.wants_row("scale") {
             rows.extend(scale::measure(&args).await?);
         }

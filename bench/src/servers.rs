@@ -108,13 +108,46 @@ impl Server {
         Self::start(|port| command.arg(port.to_string()).spawn_quietly(), Signal::KILL, accepts)
     }
 
-    pub fn ceiling() -> Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?);
-        Self::start(
-            |port| command.arg("ceiling").arg(port.to_string()).spawn_quietly(),
+    /// The broker, and then the daemon that Erlang's nodes find each other by.
+    pub fn rabbitmq(args: &Args, data: &Path) -> Result<[Self; 2]> {
+        let home = args.rabbitmq.as_ref().context("RabbitMQ is not installed")?;
+        let mut command = Command::new(home.join("bin/epmd"));
+        let epmd = Self::start(
+            |port| command.args(["-address", "127.0.0.1", "-port", &port.to_string()]).spawn_quietly(),
             Signal::KILL,
             accepts,
-        )
+        )?;
+        let mut command = Command::new(home.join("lib/rabbitmq/sbin/rabbitmq-server"));
+        for (key, name) in [
+            ("CONFIG_FILE", "own.conf"),
+            ("MNESIA_BASE", "data"),
+            ("LOG_BASE", "log"),
+            ("ENABLED_PLUGINS_FILE", "plugins"),
+        ] {
+            command.env(format!("RABBITMQ_{key}"), data.join(name));
+        }
+        command
+            .env("HOME", data)
+            .env("PATH", format!("{}/bin:{}", home.display(), std::env::var("PATH")?))
+            .env("ERL_EPMD_PORT", epmd.port.to_string())
+            .env("ERL_EPMD_ADDRESS", "127.0.0.1")
+            .env("RABBITMQ_NODENAME", "bench@localhost")
+            .env("RABBITMQ_DIST_PORT", TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string());
+        let spawn = |port| {
+            fs::create_dir(data)?;
+            fs::write(
+                data.join("own.conf"),
+                format!("listeners.tcp.1 = 127.0.0.1:{port}\ndistribution.listener.interface = 127.0.0.1\n"),
+            )?;
+            command.spawn_quietly()
+        };
+        Ok([Self::start(spawn, Signal::TERM, accepts)?, epmd])
+    }
+
+    /// This program, with one of its commands that serve.
+    pub fn own(name: &str) -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        Self::start(|port| command.arg(name).arg(port.to_string()).spawn_quietly(), Signal::KILL, accepts)
     }
 
     pub fn umadb(args: &Args, data: &Path) -> Result<Self> {

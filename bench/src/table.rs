@@ -92,7 +92,7 @@ impl<'a> Field<'a> {
             ));
         }
         if wanted(&[CEILING, BATCH_CEILING]) {
-            let port = run(Server::ceiling()?);
+            let port = run(Server::own("ceiling")?);
             contenders.push((CEILING, Box::new(Grpc::open(port, None, false).await?)));
             contenders.push((BATCH_CEILING, Box::new(Grpc::open(port, None, true).await?)));
         }
@@ -160,7 +160,7 @@ pub async fn measure(args: &Args) -> Result<Vec<Row>> {
         && args
             .rows
             .iter()
-            .all(|row| ["scale", "group", "fold", "model"].iter().any(|other| row.starts_with(other)))
+            .all(|row| ["scale", "group", "fold", "model", "sink"].iter().any(|other| row.starts_with(other)))
     {
         return Ok(Vec::new());
     }

@@ -4,13 +4,12 @@ import os
 import re
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from kurrentdbclient import KurrentDBClient
 
-ROOT = Path(__file__).resolve().parents[2]
-ANNALS = os.environ.get("ANNALS_BIN", ROOT / "target/debug/annals")
+from processes import ANNALS, ROOT
+
 ADMIN_PASSWORD = "admin-password"
 
 

@@ -17,7 +17,7 @@ use crate::scripts;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A definition's file is named NAME.KIND.js, where KIND is projection, model or upcast.\n\nExample:\n  annals apply app/ --wait"
+    after_help = "A definition's file is named NAME.KIND.js, where KIND is projection, model, upcast, sink or source.\n\nExample:\n  annals apply app/ --wait"
 )]
 pub struct Args {
     /// Files, or folders to look for them in
@@ -52,6 +52,7 @@ struct Status {
     state: String,
     position: u64,
     error: Option<String>,
+    complete_as_of: Option<jiff::Timestamp>,
 }
 
 pub fn run(Args { paths, plan, wait, client, output }: Args) -> Result<()> {
@@ -91,14 +92,17 @@ pub fn run(Args { paths, plan, wait, client, output }: Args) -> Result<()> {
 fn wait_for(client: &Client, kind: &str, name: &str, position: u64, ends_there: bool) -> Result<()> {
     let (path, progress) =
         (format!("/v1/consumers/{kind}/{}", escaped(name)), output::progress("Catching up", position));
-    let mut told = None;
+    // A source has caught up once it has found that it has everything, at any time after this first look.
+    let (mut told, mut first_seen) = (None, None);
     loop {
         let status: Status = serde_json::from_str(&client.send(Method::GET, &path, None)?)?;
+        let is_behind =
+            kind == "source" && status.complete_as_of == *first_seen.get_or_insert(status.complete_as_of);
         match &*status.state {
             "faulted" => {
                 bail!("{kind} {name} is stored, but has stopped: {}", status.error.unwrap_or_default())
             }
-            _ if ends_there && status.position >= position => return Ok(()),
+            _ if ends_there && status.position >= position && !is_behind => return Ok(()),
             "paused" => {
                 bail!("{kind} {name} is stored, but is paused; resume it with `annals consumers resume`")
             }

@@ -65,7 +65,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Which {
-    /// Its kind: group, projection or model
+    /// Its kind: group, projection, model, sink or source
     kind: String,
     /// Its name, which for a group is STREAM::GROUP
     name: String,
@@ -88,9 +88,13 @@ pub fn run(Args { action, client, output }: Args) -> Result<()> {
         Action::Reset { which, .. } if which.kind == "model" => order(which, "reset"),
         Action::Reset { which, consent } => {
             get(&path(which))?;
-            let loss = if which.kind == "group" { "" } else { " lose its state and its output, and" };
-            consent
-                .ask(&format!("{} {} will{loss} handle all of its events again", which.kind, which.name))?;
+            let effect = match &*which.kind {
+                "projection" => "lose its state and its output, and handle all of its events again",
+                "sink" => "send all of its events again",
+                "source" => "forget its parked messages",
+                _ => "handle all of its events again",
+            };
+            consent.ask(&format!("{} {} will {effect}", which.kind, which.name))?;
             order(which, "reset")
         }
         Action::Parked { which, limit } => output.print_list(

@@ -8,6 +8,8 @@ mod export;
 mod group;
 mod import;
 mod log_level;
+mod messages;
+mod outbox;
 mod output;
 mod projection;
 mod prompt;
@@ -51,6 +53,10 @@ enum Command {
     Query(query::Args),
     /// Run a one-off query, or show what a projection has found
     Projection(projection::Args),
+    /// Show what sinks have sent, and with what result
+    Messages(messages::Args),
+    /// Print the table that lets a source read an application's own database
+    Outbox(outbox::Args),
     /// Show and control whatever follows the log
     Consumers(consumers::Args),
     /// Make and change consumer groups (persistent subscriptions)
@@ -72,10 +78,16 @@ fn main() -> ExitCode {
         Command::Import(args) => import::run(args),
         Command::Apply(args) => apply::run(args),
         Command::Remove(args) => remove::run(args),
-        Command::Types => write!(io::stdout(), "{}\n{}", annals_projections::TYPES, annals_models::TYPES)
-            .map_err(Into::into),
+        Command::Types => write!(
+            io::stdout(),
+            "{}",
+            [annals_projections::TYPES, annals_models::TYPES, annals_relay::TYPES].join("\n")
+        )
+        .map_err(Into::into),
         Command::Query(args) => query::run(args),
         Command::Projection(args) => projection::run(args),
+        Command::Messages(args) => messages::run(args),
+        Command::Outbox(args) => outbox::run(args),
         Command::Consumers(args) => consumers::run(args),
         Command::Group(args) => group::run(args),
         Command::User(args) => user::run(args),

@@ -76,8 +76,7 @@ pub fn run(args: Args) -> Result<()> {
         ("match", args.words.then(|| "word".to_owned())),
         ("q", args.search),
     ];
-    let given = controls.into_iter().filter_map(|(key, value)| Some((key, value?)));
-    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+    let query = client::query(controls);
     let params = Map::from_iter(args.params);
     let (method, route, body) = match (args.statement, args.view) {
         (Some(statement), _) => {

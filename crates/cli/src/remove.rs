@@ -38,13 +38,23 @@ pub fn run(Args { first, name, output, consent, client }: Args) -> Result<()> {
         format!("give a kind and a name, as in `annals remove projection {first}`, or a definition's file")
     })?;
     let (client, path) = (client.connect()?, format!("{}/{}", escaped(&kind), escaped(&name)));
-    // Without this, nothing is lost that applying it again would not bring back.
-    if output {
+    // Without these, nothing is lost that applying it again would not bring back.
+    if kind == "sink" || kind == "source" {
+        let status: serde_json::Value =
+            serde_json::from_str(&client.send(Method::GET, &format!("/v1/consumers/{path}"), None)?)?;
+        if status["lag"] != 0 || status["parked"] != 0 {
+            consent.ask(&format!(
+                "{kind} {name} has a lag of {} and {} parked, which will be given up",
+                status["lag"], status["parked"]
+            ))?;
+        }
+    } else if output {
         client.send(Method::GET, &format!("/v1/consumers/{path}"), None)?;
         consent.ask(&format!("data that {kind} {name} has written will be deleted"))?;
     }
     client.send(Method::DELETE, &format!("/v1/definitions/{path}?output={output}"), None)?;
     let rest = match &*kind {
+        "sink" | "source" => "",
         _ if output => ", with all that it wrote",
         "projection" => ", and any streams that it wrote are now ordinary ones",
         "model" => "; any tables of its in another server are kept",

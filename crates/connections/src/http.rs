@@ -39,18 +39,8 @@ impl Http {
             if has_tls { "s" } else { "" },
             url.path().trim_end_matches('/')
         );
-        let mut headers = HeaderMap::try_from(
-            &settings.headers.clone().into_iter().collect::<std::collections::HashMap<_, _>>(),
-        )
-        .map_err(|error| format!("one of its headers is malformed: {error}"))?;
-        if !url.username().is_empty() {
-            let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-            let login = BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<_>>());
-            headers.insert(
-                AUTHORIZATION,
-                HeaderValue::try_from(format!("Basic {login}")).expect("base64 is ASCII"),
-            );
-        }
+        settings.allow_only(&["headers", "ca_file"])?;
+        let headers = headers(url, settings)?;
         // A redirect or a proxy would take the secrets somewhere that the config file does not name.
         let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
         let config =
@@ -74,4 +64,19 @@ impl Http {
         let body = response.body_mut().with_config().limit(ANSWER_BYTES).read_to_vec()?;
         Ok(HttpAnswer { status: response.status().as_u16(), body })
     }
+}
+
+/// Those in the settings, and the login in the url.
+pub(crate) fn headers(url: &Url, settings: &ConnectionSettings) -> Result<HeaderMap, String> {
+    let mut headers = HeaderMap::try_from(
+        &settings.headers.clone().into_iter().collect::<std::collections::HashMap<_, _>>(),
+    )
+    .map_err(|error| format!("one of its headers is malformed: {error}"))?;
+    if !url.username().is_empty() {
+        let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let login = BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<_>>());
+        headers
+            .insert(AUTHORIZATION, HeaderValue::try_from(format!("Basic {login}")).expect("base64 is ASCII"));
+    }
+    Ok(headers)
 }

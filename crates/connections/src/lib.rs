@@ -1,17 +1,22 @@
 //! The named connections in the server's config file. A definition can only name one, so no address or secret is
 //! ever in the log, and no error here quotes a password.
 
+mod broker;
 mod http;
+mod mysql;
 mod postgres;
 mod tls;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use url::Url;
 
+pub use broker::{Broker, Protocol, Webhook};
 pub use http::{Http, HttpAnswer};
+pub use mysql::MySql;
 pub use postgres::{Postgres, describe};
 pub use tls::{certificates, http_tls};
 
@@ -25,6 +30,12 @@ pub struct ConnectionSettings {
     headers: BTreeMap<String, String>,
     /// The PEM certificates to trust, in place of the system's.
     ca_file: Option<PathBuf>,
+    /// What signs a webhook's requests.
+    secret: Option<String>,
+    destination: Option<String>,
+    exchange: Option<String>,
+    #[serde(default)]
+    properties: BTreeMap<String, String>,
 }
 
 /// Somewhere else that the server can reach.
@@ -34,6 +45,12 @@ pub enum Connection {
     Postgres(Postgres),
     /// An OpenSearch or Elasticsearch cluster.
     OpenSearch(Http),
+    /// A MySQL or MariaDB database.
+    MySql(MySql),
+    /// An address that takes messages by POST.
+    Webhook(Arc<Webhook>),
+    /// A message broker.
+    Broker(Arc<Broker>),
 }
 
 /// All of a server's connections.
@@ -62,11 +79,18 @@ impl ConnectionSettings {
         let mut url = Url::parse(&self.url).map_err(|error| {
             format!("its url is malformed ({error}); percent-encode any / ? # or @ in the password")
         })?;
+        let broker = |protocol, has_tls, url| {
+            Broker::new(protocol, has_tls, url, self).map(|broker| Connection::Broker(broker.into()))
+        };
+        let ca_file = || self.allow_only(&["ca_file"]).map(|()| self.ca_file.as_deref());
         match &*url.scheme().to_owned() {
-            "postgres" | "postgresql" if !self.headers.is_empty() => Err("only HTTP has headers".to_owned()),
-            "postgres" | "postgresql" => {
-                Postgres::new(&mut url, self.ca_file.as_deref()).map(Connection::Postgres)
-            }
+            "postgres" | "postgresql" => Postgres::new(&mut url, ca_file()?).map(Connection::Postgres),
+            "mysql" | "mariadb" => MySql::new(&mut url, ca_file()?).map(Connection::MySql),
+            "http" | "https" => Webhook::new(url, self).map(|webhook| Connection::Webhook(webhook.into())),
+            scheme @ ("amqp" | "amqps") => broker(Protocol::Amqp, scheme != "amqp", url),
+            scheme @ ("nats" | "nats+tls") => broker(Protocol::Nats, scheme != "nats", url),
+            scheme @ ("stomp" | "stomp+tls") => broker(Protocol::Stomp, scheme != "stomp", url),
+            scheme @ ("kafka" | "kafka+tls") => broker(Protocol::Kafka, scheme != "kafka", url),
             "opensearch" | "elasticsearch" => {
                 Http::new(&url, !is_local(&url) || self.ca_file.is_some(), self).map(Connection::OpenSearch)
             }
@@ -77,8 +101,27 @@ impl ConnectionSettings {
                 Http::new(&url, true, self).map(Connection::OpenSearch)
             }
             other => Err(format!(
-                "its url starts with {other}://; use postgres://, opensearch:// or elasticsearch://"
+                "its url starts with {other}://; use http(s), amqp(s), nats(+tls), stomp(+tls), kafka(+tls), postgres, mysql, \
+                 opensearch or elasticsearch"
             )),
+        }
+    }
+
+    /// A key that has no effect must not pass for one that has.
+    fn allow_only(&self, allowed: &[&str]) -> Result<(), String> {
+        let given = [
+            ("headers", !self.headers.is_empty()),
+            ("ca_file", self.ca_file.is_some()),
+            ("secret", self.secret.is_some()),
+            ("destination", self.destination.is_some()),
+            ("exchange", self.exchange.is_some()),
+            ("properties", !self.properties.is_empty()),
+        ];
+        match given.iter().find(|(key, is_given)| *is_given && !allowed.contains(key)) {
+            Some((key, _)) => {
+                Err(format!("`{key}` does not go with its url's scheme; remove it, or change that"))
+            }
+            None => Ok(()),
         }
     }
 }
@@ -99,6 +142,8 @@ fn is_loopback(host: &str) -> bool {
 impl Connections {
     /// Checks them all. Nothing is dialled until it is used.
     pub fn new(settings: &BTreeMap<String, ConnectionSettings>) -> Result<Self, ConnectionError> {
+        // Some clients take no configuration of ours, and would panic in a program that links two providers.
+        rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
         let checked = settings.iter().map(|(name, settings)| {
             let invalid = |cause| ConnectionError::Invalid { name: name.clone(), cause };
             Ok((name.clone(), settings.check().map_err(invalid)?))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use annals_store::{AppendError, Position, ReadError, Store};
+use annals_store::{AppendError, Position, ReadError, Store, Timestamp};
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -61,6 +61,9 @@ pub struct Status {
     pub parked: u64,
     /// What has stopped it, or is being retried.
     pub error: Option<String>,
+    /// For one that brings messages in, the last time at which it knew that the log had them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub complete_as_of: Option<Timestamp>,
     /// How many events a handler has finished since it was started.
     #[serde(skip)]
     pub handled: u64,
@@ -73,7 +76,18 @@ impl Status {
     /// For a consumer that could not be looked at.
     pub fn lost(kind: &'static str, name: &str, error: &impl ToString) -> Self {
         let (name, state, error) = (name.to_owned(), State::Faulted, Some(error.to_string()));
-        Self { kind, name, state, position: 0, lag: 0, parked: 0, error, handled: 0, stopped_at: None }
+        Self {
+            kind,
+            name,
+            state,
+            position: 0,
+            lag: 0,
+            parked: 0,
+            error,
+            complete_as_of: None,
+            handled: 0,
+            stopped_at: None,
+        }
     }
 }
 
@@ -140,6 +154,7 @@ pub(crate) struct Progress {
     pub stopped_at: Option<u64>,
     /// It has yet to look for its checkpoint, so its position says too little.
     pub is_starting: bool,
+    pub complete_as_of: Option<Timestamp>,
 }
 
 pub(crate) enum Order {
@@ -193,8 +208,18 @@ impl Consumer {
         // In this order, so that with no lag there is nothing to do up to `head`.
         let head = store.head();
         let end = source.end(store)?;
-        let Progress { state, position, next, unfinished, parked, error, handled, stopped_at, .. } =
-            progress.borrow().clone();
+        let Progress {
+            state,
+            position,
+            next,
+            unfinished,
+            parked,
+            error,
+            handled,
+            stopped_at,
+            complete_as_of,
+            ..
+        } = progress.borrow().clone();
         let lag = match state {
             State::Completed => 0,
             _ => end.saturating_sub(next.max(source.first())) + unfinished,
@@ -208,6 +233,7 @@ impl Consumer {
             lag,
             parked,
             error: error.map(|e| e.to_string()),
+            complete_as_of,
             handled,
             stopped_at,
         })
@@ -241,6 +267,14 @@ impl Consumer {
                 () = self.0.orders.closed() => return Err(WaitError::Stopped),
             }
         }
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.0.progress.borrow().state
+    }
+
+    pub(crate) async fn until(&self, holds: impl Fn(State) -> bool) {
+        self.0.progress.clone().wait_for(|progress| holds(progress.state)).await.ok();
     }
 
     /// Returns once a pause or reset is durable, or a replay has begun.

@@ -64,9 +64,13 @@ pub struct Parked {
 impl Parked {
     pub(crate) fn new(number: u64, event: &Event, reason: &str) -> Self {
         let (stream, revision) = subject(event);
+        Self::at(number, stream, revision.0, reason)
+    }
+
+    pub(crate) fn at(number: u64, stream: &str, revision: u64, reason: &str) -> Self {
         Self {
             stream: stream.to_owned(),
-            revision: revision.0,
+            revision,
             number,
             added: Timestamp::now().to_string(),
             reason: reason.chars().take(REASON_CHARS).collect(),

@@ -7,12 +7,14 @@
 //! |---|---|---|---|
 //! | Events in this log | In the same append | Once | A [`Handler`], with [`Checkpointing::InLog`] |
 //! | Rows in a database | In the same transaction | Once | A [`Handler`], with [`Checkpointing::InTarget`] |
-//! | Remote | Behind the oldest unacknowledged event | At least once | A [`Group`] |
+//! | Remote | Behind the oldest unacknowledged event | At least once | A [`Group`], or a [`Remote`] |
 
 mod backoff;
 mod consumer;
+mod deliveries;
 mod group;
 mod handler;
+mod intake;
 mod ledger;
 mod pattern;
 mod registry;
@@ -20,11 +22,13 @@ mod source;
 
 pub use backoff::Backoff;
 pub use consumer::{Consumer, Control, ControlError, State, Status, WaitError};
+pub use deliveries::{Delivery, History, Outcome, Positions};
 pub use group::{
     Begin, Counts, Group, GroupError, GroupId, GroupInfo, Groups, Joining, Member, MemberInfo, Message,
-    Settings, Strategy, Verdict,
+    Remote, RemotePlan, Settings, Strategy, Ticket, Verdict,
 };
 pub use handler::{Batch, Checkpointing, Failure, Handler, Plan, WhenExhausted, blocking};
+pub use intake::{Desk, Inflow};
 pub use ledger::{CONSUMER_PREFIX, Mark, Parked, owns_stream};
 pub use pattern::{Filter, Pattern, PatternError, Subject};
 pub use registry::Consumers;

@@ -9,6 +9,7 @@ mod groups;
 mod import;
 mod json;
 mod kurrent;
+mod messages;
 mod models;
 mod operations;
 mod problem;
@@ -135,6 +136,8 @@ fn router(node: Node) -> Router {
         .routes(routes!(definitions::run))
         .routes(routes!(definitions::results))
         .routes(routes!(models::view, models::view_by_post))
+        .routes(routes!(messages::list))
+        .routes(routes!(messages::receive))
         .routes(routes!(models::search))
         .routes(routes!(models::ad_hoc))
         .routes(routes!(projections::list, projections::create))

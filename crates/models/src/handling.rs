@@ -87,19 +87,8 @@ impl<'js> Script<'js> {
             )));
         }
 
-        let mut types = match &outline.from.types[..] {
-            [] if any.is_none() => handlers.keys().cloned().collect(),
-            listed => listed.to_vec(),
-        };
-        if !types.is_empty() {
-            types.extend(upcasters.types());
-        }
-        let narrowed = Selector { types, ..outline.from.clone() };
-        outline.selectors.push(if narrowed.check().is_ok() {
-            narrowed
-        } else {
-            Selector { types: Vec::new(), ..narrowed }
-        });
+        let handled = handlers.keys().filter(|_| any.is_none()).cloned().collect();
+        outline.selectors.push(upcasters.narrow(&outline.from, handled));
         outline.selectors.extend(deleted.is_some().then(Selector::deletions));
         Ok(Self { outline, upcasters, handlers, any, deleted, since: build.since })
     }

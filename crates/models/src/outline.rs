@@ -53,10 +53,8 @@ enum Schema {
 impl Outline {
     pub(crate) fn read<'js>(sandbox: &Sandbox<'js>, model: &Object<'js>) -> Result<Self, ScriptError> {
         sandbox.check_keys(model, &KEYS)?;
-        let from: Option<Selection> =
-            sandbox.setting(model, "from", "lists of streams, categories, types and tags")?;
         let outline = Self {
-            from: from.unwrap_or_default().selector().map_err(|cause| sandbox.refuse(cause))?,
+            from: Selection::read(sandbox, model)?,
             roles: sandbox.setting(model, "roles", "a list of users and roles")?.unwrap_or_default(),
             views: sandbox
                 .setting(model, "views", "an object with a query for each name")?

@@ -105,6 +105,11 @@ impl Site {
                     Connection::Postgres(database) => {
                         Arc::new(Postgres::new(database.clone(), self.runtime.clone(), names, outline))
                     }
+                    Connection::MySql(_) | Connection::Webhook(_) | Connection::Broker(_) => {
+                        return Err(format!(
+                            "a model can be kept in PostgreSQL or OpenSearch, and {connection} is neither"
+                        ));
+                    }
                     Connection::OpenSearch(http) => {
                         Arc::new(OpenSearch::new(http.clone(), names, path, outline))
                     }

@@ -4,7 +4,7 @@ use annals_access::Duty;
 use annals_script::UPCAST;
 use serde::Serialize;
 
-use crate::definitions::{Definitions, Edit, Kind, models};
+use crate::definitions::{Definitions, Edit, Kind, models, relays};
 use crate::plan::{self, Change};
 use crate::{Error, Output, Session};
 
@@ -37,7 +37,7 @@ impl Session {
     /// Every stored definition.
     pub fn definitions(&self) -> Result<Vec<Stored>, Error> {
         self.check_operator()?;
-        let Definitions { projections, models, .. } = &*self.parts().definitions;
+        let Definitions { projections, models, relays, .. } = &*self.parts().definitions;
         let stored = |kind: Kind, name: &str, text: &str| Stored {
             kind: kind.name(),
             name: name.into(),
@@ -55,6 +55,8 @@ impl Session {
                 .map(|it| it.projection.spec())
                 .map(|it| stored(Kind::Projection, &it.name, &it.text)),
         );
+        all.extend(relays.sinks().iter().map(|it| stored(Kind::Sink, &it.spec().name, &it.spec().text)));
+        all.extend(relays.sources().iter().map(|it| stored(Kind::Source, &it.spec().name, &it.spec().text)));
         all.extend(models.upcasters().iter().map(|(name, text)| stored(Kind::Upcast, name, text)));
         Ok(all)
     }
@@ -79,8 +81,16 @@ impl Session {
                     .upcasters()
                     .contains_key(&own)
                 {
-                    true => Ok((plan::without_upcaster(definitions, own), ())),
+                    true => plan::without_upcaster(definitions, own).map(|edits| (edits, ())),
                     false => Err(Error::NoDefinition { kind: UPCAST, name: own }),
+                };
+                self.define(decide).await?;
+            }
+            Some(kind @ (Kind::Sink | Kind::Source)) => {
+                let consumers = self.parts().consumers.clone();
+                let decide = move |_: &Definitions| match consumers.get(kind.name(), &own) {
+                    Some(_) => Ok((vec![Edit::Relay(own, relays::Edit::Remove(kind))], ())),
+                    None => Err(Error::NoDefinition { kind: kind.name(), name: own }),
                 };
                 self.define(decide).await?;
             }

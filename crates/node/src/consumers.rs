@@ -8,7 +8,7 @@ use annals_consumers::{
 };
 use annals_store::{Position, Right, Uuid};
 
-use crate::definitions::Kind;
+use crate::definitions::{Edit, Kind, relays};
 use crate::session::ALL;
 use crate::{Error, Membership, Session};
 
@@ -45,6 +45,12 @@ impl Session {
             (Some(Kind::Model), Control::Reset) => return self.rebuild(name).await,
             (Some(Kind::Projection), Control::Reset) => {
                 self.reset_projection(name).await?;
+                return Ok(self.consumer(kind, name, operates)?.status()?);
+            }
+            (Some(Kind::Sink), Control::Reset) => {
+                let own = name.to_owned();
+                self.define(move |_| Ok((vec![Edit::Relay(own, relays::Edit::ResetSink)], ()))).await?;
+                tracing::info!(by = self.caller().login(), name, "a sink was reset");
                 return Ok(self.consumer(kind, name, operates)?.status()?);
             }
             _ => {}

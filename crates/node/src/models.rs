@@ -35,7 +35,7 @@ pub struct Answered {
     pub rows: Rows,
     /// It includes every event up to here.
     pub position: u64,
-    /// It includes every append that had been acknowledged by then.
+    /// It includes every append that had been acknowledged by then, and all that the sources which feed it had then.
     pub complete_as_of: Timestamp,
 }
 
@@ -63,7 +63,12 @@ impl Session {
                 return Err(Error::Behind { wanted, status: status.into() });
             }
             let position = model.serving.last().map_or(status.position, |last| last.min(status.position));
-            let complete_as_of = if position >= head.0 { began } else { self.time_of(position, began)? };
+            let mut complete_as_of = if position >= head.0 { began } else { self.time_of(position, began)? };
+            for source in self.parts().definitions.relays.sources() {
+                if model.serving.outline().is_ok_and(|outline| source.may_feed(&outline.from)) {
+                    complete_as_of = complete_as_of.min(source.complete_as_of(position)?);
+                }
+            }
             match self.answer_from(&model, &question).await {
                 // Its version has given way meanwhile, and its tables may be gone.
                 Err(_)

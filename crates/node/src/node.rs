@@ -7,6 +7,7 @@ use annals_access::{ADMINS, AccountError, Accounts, Rules, UserChange};
 use annals_connections::{ConnectionError, Connections};
 use annals_consumers::{Consumers, Groups};
 use annals_models::Site;
+use annals_relay::Relay;
 use annals_store::disk::MemoryDisk;
 use annals_store::{
     Append, AppendError, Expected, NewEvent, OpenError, Options, Position, ReadError, StorageError, Store,
@@ -69,13 +70,15 @@ impl Node {
         let connections = Connections::new(&settings.connections)?;
         let store = open_store(settings)?;
         let consumers = Consumers::new(store.clone(), runtime.clone());
+        let relay = Relay::new(consumers.clone(), connections.clone(), runtime.clone());
         let site = Site::new(consumers.clone(), connections, runtime.clone(), settings.folder())
             .map_err(StartError::Models)?;
         Ok(Self(Arc::new(Parts {
             accounts: Accounts::open(store.clone()).map_err(StartError::Records)?,
             rules: Rules::new(store.clone()),
             groups: Groups::open(consumers.clone()).map_err(StartError::Records)?,
-            definitions: Definitions::open(&consumers, site, &runtime).map_err(StartError::Definitions)?,
+            definitions: Definitions::open(&consumers, site, relay, &runtime)
+                .map_err(StartError::Definitions)?,
             queries: Arc::new(Semaphore::new(QUERIES)),
             questions: Arc::new(Semaphore::new(QUESTIONS)),
             runtime,

@@ -7,7 +7,7 @@ use annals_script::{ScriptError, UpcastScripts, upcast_types};
 use serde::Serialize;
 
 use crate::definitions::models::{self, Wanted};
-use crate::definitions::{Definitions, Edit, Kind, named_by, projections};
+use crate::definitions::{Definitions, Edit, Kind, named_by, projections, relays};
 use crate::{DefinitionError, Error};
 
 const UNCHANGED: &str = "unchanged";
@@ -69,14 +69,22 @@ pub(crate) fn of_files(
     let mut plan = Plan::new(definitions);
     of_kind(Kind::Upcast).for_each(|(name, text)| plan.upcaster(name, text));
     match upcast_types(plan.upcasters.clone()) {
-        Ok(_) => faults.extend(
-            of_kind(Kind::Model).filter_map(|(name, text)| plan.model(name, text).err()).map(at_path),
-        ),
+        Ok(_) => {
+            faults.extend(
+                of_kind(Kind::Model).filter_map(|(name, text)| plan.model(name, text).err()).map(at_path),
+            );
+            faults.extend(
+                of_kind(Kind::Sink).filter_map(|(name, text)| plan.sink(name, text).err()).map(at_path),
+            );
+            faults.extend(plan.other_sinks(|name| !named.contains_key(&(Kind::Sink, name.to_owned()))).err());
+        }
         Err(fault) => faults.push(at_path(fault)),
     }
     faults.extend(
         of_kind(Kind::Projection).filter_map(|(name, text)| plan.projection(name, text).err()).map(at_path),
     );
+    faults
+        .extend(of_kind(Kind::Source).filter_map(|(name, text)| plan.source(name, text).err()).map(at_path));
     if !faults.is_empty() {
         return Err(DefinitionError::Refused(faults).into());
     }
@@ -84,12 +92,13 @@ pub(crate) fn of_files(
     Ok((plan.edits, plan.changes))
 }
 
-pub(crate) fn without_upcaster(definitions: &Definitions, name: String) -> Vec<Edit> {
+pub(crate) fn without_upcaster(definitions: &Definitions, name: String) -> Result<Vec<Edit>, Error> {
     let mut plan = Plan::new(definitions);
     plan.upcasters.remove(&name);
     plan.edits.push(Edit::Upcaster(name, None));
     plan.other_models(|_| true);
-    plan.edits
+    plan.other_sinks(|_| true).map_err(|fault| DefinitionError::Refused(vec![fault]))?;
+    Ok(plan.edits)
 }
 
 impl<'a> Plan<'a> {
@@ -150,6 +159,47 @@ impl<'a> Plan<'a> {
         }
         self.edits.push(Edit::Model(name.to_owned(), models::Edit::Save(wanted)));
         is_rebuilt
+    }
+
+    fn sink(&mut self, name: &str, text: &str) -> Result<(), ScriptError> {
+        let is_same = self.definitions.relays.sink(name).ok().map(|old| old.spec().text == text);
+        self.save_sink(name, text)?;
+        let note = "it goes on from its checkpoint, and sends nothing for the past";
+        self.add(Kind::Sink, name, is_same, (is_same == Some(false)).then_some(note));
+        Ok(())
+    }
+
+    /// Gives the upcasters to the sinks whose files are not being applied.
+    fn other_sinks(&mut self, is_other: impl Fn(&str) -> bool) -> Result<(), ScriptError> {
+        let sinks = self.definitions.relays.sinks();
+        let specs: Vec<_> = sinks
+            .iter()
+            .map(|sink| sink.spec())
+            .filter(|spec| is_other(&spec.name) && spec.upcasters != self.upcasters)
+            .collect();
+        specs.into_iter().try_for_each(|spec| self.save_sink(&spec.name, &spec.text))
+    }
+
+    fn save_sink(&mut self, name: &str, text: &str) -> Result<(), ScriptError> {
+        let relays = &self.definitions.relays;
+        let outline = relays.relay.check_sink(name, text, &self.upcasters)?;
+        let is_same = relays
+            .sink(name)
+            .is_ok_and(|old| old.spec().text == text && old.spec().upcasters == self.upcasters);
+        self.edits
+            .extend((!is_same).then(|| Edit::Relay(name.to_owned(), relays::Edit::SaveSink(outline.into()))));
+        Ok(())
+    }
+
+    fn source(&mut self, name: &str, text: &str) -> Result<(), ScriptError> {
+        self.definitions.relays.relay.check_source(name, text)?;
+        let is_same = self.definitions.relays.source(name).map(|old| old.spec().text == text);
+        self.add(Kind::Source, name, is_same, None);
+        self.edits.extend(
+            (is_same != Some(true))
+                .then(|| Edit::Relay(name.to_owned(), relays::Edit::SaveSource(text.to_owned()))),
+        );
+        Ok(())
     }
 
     fn projection(&mut self, name: &str, text: &str) -> Result<(), ScriptError> {

@@ -18,8 +18,14 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// The error says what is wrong with it.
-    pub fn selector(self) -> Result<Selector, String> {
+    /// What a definition's `from` selects, which without one is every event.
+    pub fn read<'js>(sandbox: &Sandbox<'js>, definition: &Object<'js>) -> Result<Selector, ScriptError> {
+        let from: Option<Self> =
+            sandbox.setting(definition, "from", "lists of streams, categories, types and tags")?;
+        from.unwrap_or_default().selector().map_err(|cause| sandbox.refuse(cause))
+    }
+
+    fn selector(self) -> Result<Selector, String> {
         let Self { streams, categories, types, tags } = self;
         let has_source = streams.is_some() || categories.is_some();
         let is_of_no_type = types.as_ref().is_some_and(Vec::is_empty);

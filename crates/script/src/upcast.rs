@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use annals_store::Selector;
 use rquickjs::{Function, Object, Value};
 
 use crate::{EVENT_FIELDS, Sandbox, ScriptError, Worker, limits};
@@ -49,6 +50,16 @@ impl<'js> Upcasters<'js> {
     /// The types that they take.
     pub fn types(&self) -> Vec<String> {
         self.0.keys().cloned().collect()
+    }
+
+    /// What to ask the index for, to get all that may become one of `from`'s types, or if it lists none, of those `handled`.
+    pub fn narrow(&self, from: &Selector, handled: Vec<String>) -> Selector {
+        let mut types = if from.types.is_empty() { handled } else { from.types.clone() };
+        if !types.is_empty() {
+            types.extend(self.types());
+        }
+        let narrowed = Selector { types, ..from.clone() };
+        if narrowed.check().is_ok() { narrowed } else { Selector { types: Vec::new(), ..narrowed } }
     }
 
     /// Whether one takes this type.

@@ -164,3 +164,9 @@ impl Lines<'_> {
         self.reader.buffer().is_empty()
     }
 }
+
+/// A query string of those parameters that are given.
+pub fn query<'a>(parameters: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    let given = parameters.into_iter().filter_map(|(key, value)| Some((key, value?)));
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
+}

@@ -48,6 +48,23 @@ fn the_models_of_version_1_are_built_again_with_their_upcasters_and_skips() {
 }
 
 #[test]
+fn the_sinks_and_sources_of_version_1_keep_their_deliveries_and_know_what_has_come() {
+    let server = serve("1-messaging", &[]);
+    assert_eq!(
+        each(&server.run_json(&["messages"]), "status"),
+        json!(["pending", "parked", "skipped", "delivered"])
+    );
+    let consumers = server.run_json(&["consumers"]);
+    assert_eq!(
+        [each(&consumers, "kind"), each(&consumers, "parked")],
+        [json!(["sink", "source"]), json!([1, 1])]
+    );
+    assert!(consumers[1]["complete_as_of"].is_string());
+    let again = json!({"specversion": "1.0", "id": "1", "source": "/kept", "type": "Sent"});
+    assert_eq!(server.post("/v1/cloudevents", again).ok()["known"], 1);
+}
+
+#[test]
 fn the_users_tokens_and_groups_of_version_1_still_load() {
     let server = serve("1", &[("ANNALS_TLS", "true")]);
 

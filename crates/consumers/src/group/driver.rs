@@ -12,9 +12,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::items::Key;
 use super::parking::Parking;
+use super::seats::MemberId;
 use super::settings::millis;
-use super::window::Window;
-use super::{Definition, Settings};
+use super::window::{Tracking, Window};
+use super::{Message, Settings};
 use crate::consumer::{Order, Orders, Progress, publish};
 use crate::ledger::{Checkpoint, Ledger};
 use crate::source::{Feed, FeedError};
@@ -26,6 +27,17 @@ const PARKED_PAGE_BYTES: usize = 1 << 20;
 /// A commit takes no more parked events than this, which keeps it within the limit on an append.
 const PARKS_PER_COMMIT: usize = 10_000;
 const SAVE_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// How long a remote consumer that is stopping waits for confirmations, so that those events are not sent again.
+const DRAIN: Duration = Duration::from_secs(3);
+
+pub(super) struct Setup {
+    /// What the server's log calls it.
+    pub label: String,
+    pub source: Source,
+    /// The number to start at, when there is no checkpoint.
+    pub first: u64,
+    pub settings: Settings,
+}
 
 pub(super) struct Shared {
     inner: Mutex<Inner>,
@@ -67,6 +79,19 @@ impl Shared {
         self.update_inner(|inner, now| change(&mut inner.window, now))
     }
 
+    /// Waits for a member's events, or returns none if it has lost its seat.
+    pub async fn fetch(&self, id: MemberId, bell: &Notify) -> Option<Vec<Message>> {
+        loop {
+            bell.notified().await;
+            match self.update(|window, now| window.fetch(id, now)) {
+                Some(messages) if messages.is_empty() => {}
+                None => break bell.notify_one(),
+                messages => return messages,
+            }
+        }
+        None
+    }
+
     fn update_inner<T>(&self, change: impl FnOnce(&mut Inner, Instant) -> T) -> T {
         let inner = &mut *self.inner.lock();
         let now = Instant::now();
@@ -85,6 +110,12 @@ impl Shared {
 }
 
 impl Inner {
+    fn has_progress(&self) -> bool {
+        let Self { window, saved, .. } = self;
+        window.finished > saved.finished && window.mark() != saved.mark
+            || window.tracking.as_ref().is_some_and(|tracking| tracking.tallies.has_unsaved())
+    }
+
     fn agenda(&self, settings: &Settings) -> Agenda {
         let (window, saved) = (&self.window, &self.saved);
         let (mark, finished) = (window.mark(), window.finished - saved.finished);
@@ -92,7 +123,7 @@ impl Inner {
         let save_at =
             if !window.parking.unsaved().is_empty() || has_unparked && !window.parking.is_replaying() {
                 Some(saved.at)
-            } else if mark == saved.mark || finished == 0 {
+            } else if !self.has_progress() {
                 None
             } else if finished >= settings.checkpoint_max.into() {
                 Some(saved.at)
@@ -111,12 +142,15 @@ impl Inner {
     }
 
     fn progress(&self) -> Progress {
-        let window = &self.window;
+        let (window, tracking) = (&self.window, self.window.tracking.as_ref());
         let crowded = || {
             window.holds_too_many().then(|| "too many streams wait behind parked events; replay them".into())
         };
         Progress {
-            state: match (window.paused, &self.fault) {
+            state: match (
+                window.paused,
+                self.fault.as_ref().or(tracking.and_then(|tracking| tracking.fault.as_ref())),
+            ) {
                 (true, _) => State::Paused,
                 (_, Some(_)) => State::Faulted,
                 _ => State::Running,
@@ -125,7 +159,12 @@ impl Inner {
             next: window.next,
             unfinished: window.unfinished(),
             parked: window.parking.len(),
-            error: self.fault.clone().or_else(|| Some(self.unsaved.clone()?.0)).or_else(crowded),
+            error: self
+                .fault
+                .clone()
+                .or_else(|| Some(self.unsaved.clone()?.0))
+                .or_else(crowded)
+                .or_else(|| tracking?.error()),
             ..Progress::default()
         }
     }
@@ -133,26 +172,30 @@ impl Inner {
 
 pub(super) struct Driver {
     pub shared: Arc<Shared>,
-    definition: Arc<Definition>,
+    setup: Setup,
     store: Store,
-    source: Source,
     ledger: Ledger,
     feed: Option<Feed>,
 }
 
 impl Driver {
     pub fn new(
-        definition: Arc<Definition>,
+        setup: Setup,
         store: Store,
         ledger: Ledger,
         publisher: watch::Sender<Progress>,
+        tracking: Option<Tracking>,
     ) -> Result<Self, ReadError> {
-        let source = definition.source();
-        let inner = Mutex::new(restore(&definition, &source, &ledger)?);
-        let shared =
-            Arc::new(Shared { inner, publisher, wake: Notify::new(), settings: definition.settings.clone() });
+        let mut inner = restore(&setup, &ledger)?;
+        inner.window.tracking = tracking;
+        let shared = Arc::new(Shared {
+            inner: Mutex::new(inner),
+            publisher,
+            wake: Notify::new(),
+            settings: setup.settings.clone(),
+        });
         shared.update(|_, _| ());
-        Ok(Self { shared, definition, store, source, ledger, feed: None })
+        Ok(Self { shared, setup, store, ledger, feed: None })
     }
 
     pub async fn run(mut self, mut orders: Orders) {
@@ -186,10 +229,10 @@ impl Driver {
             Some(feed) => feed,
             None => {
                 let next = self.shared.inner.lock().window.next;
-                self.feed.insert(self.source.open(
+                self.feed.insert(self.setup.source.open(
                     &self.store,
                     next,
-                    self.definition.settings.resolve_links,
+                    self.setup.settings.resolve_links,
                 )?)
             }
         };
@@ -205,11 +248,11 @@ impl Driver {
         let read = self.ledger.read_parked(unread.start..end).and_then(|page| {
             for parked in page {
                 let event =
-                    self.source.fetch(&self.store, parked.number, self.definition.settings.resolve_links)?;
+                    self.setup.source.fetch(&self.store, parked.number, self.setup.settings.resolve_links)?;
                 if event.is_none() {
-                    let (group, Parked { stream, revision, .. }) = (self.definition.id(), &parked);
+                    let (consumer, Parked { stream, revision, .. }) = (&self.setup.label, &parked);
                     tracing::warn!(
-                        group,
+                        consumer,
                         stream,
                         revision,
                         "a parked event is deleted or expired, and cannot be replayed"
@@ -235,7 +278,7 @@ impl Driver {
 
     fn note_fault(&mut self, outcome: Result<(), FeedError>) {
         if let Err(error) = outcome {
-            tracing::error!(group = self.definition.id(), %error, "a group has stopped reading");
+            tracing::error!(consumer = self.setup.label, %error, "a consumer has stopped reading");
             self.feed = None;
             self.shared.update_inner(|inner, _| inner.fault = Some(error.to_string().into()));
         }
@@ -244,18 +287,26 @@ impl Driver {
     /// Writes the checkpoint and all that has been parked. With `paused`, that changes too.
     async fn save(&mut self, paused: Option<bool>) -> Result<(), AppendError> {
         let paused = paused.unwrap_or(self.ledger.is_paused().unwrap_or_default());
-        let (old, mark, finished, parks) = {
-            let Inner { window, saved, .. } = &*self.shared.inner.lock();
-            (saved.mark, window.mark(), window.finished, window.parking.unsaved().to_vec())
+        let mut deliveries = Append::new();
+        let (old, mark, finished, parks, saving) = {
+            let Inner { window, saved, .. } = &mut *self.shared.inner.lock();
+            let mark = window.mark();
+            let saving =
+                window.tracking.as_mut().map(|tracking| tracking.tallies.save(&mut deliveries, mark.next));
+            (saved.mark, mark, window.finished, window.parking.unsaved().to_vec(), saving.transpose()?)
         };
         let mut rest = &parks[..];
         loop {
             let parks = rest.split_off(..rest.len().min(PARKS_PER_COMMIT)).expect("it is within the slice");
-            let mark = if rest.is_empty() { mark } else { old };
-            let committed = self.ledger.commit(Append::new(), Checkpoint { mark, paused }, parks).await;
+            let (mark, append) =
+                if rest.is_empty() { (mark, std::mem::take(&mut deliveries)) } else { (old, Append::new()) };
+            let committed = self.ledger.commit(append, Checkpoint { mark, paused }, parks).await;
             self.shared.update_inner(|inner, now| match &committed {
                 Ok(()) => {
                     inner.window.parking.count_saved(parks.len());
+                    if let (Some(tracking), Some(saving), []) = (&mut inner.window.tracking, &saving, rest) {
+                        tracking.tallies.count_saved(saving);
+                    }
                     (inner.saved, inner.unsaved) = (Saved { mark, finished, at: now }, None);
                 }
                 Err(error) => {
@@ -286,17 +337,20 @@ impl Driver {
                 });
             }
             Control::Replay { stop_at } => self.shared.update(|window, _| {
-                let ordered = self.definition.settings.ordered;
+                let ordered = self.setup.settings.ordered;
                 if ordered && stop_at.is_some_and(|stop_at| stop_at < window.parking.end()) {
                     return Err(ControlError::PartialReplay);
                 }
                 window.parking.ask_replay(stop_at.filter(|_| !ordered), ordered);
                 Ok(())
             })?,
+            Control::Reset if self.shared.inner.lock().window.tracking.is_some() => {
+                return Err(ControlError::ResetInPlace);
+            }
             Control::Reset => {
-                let mark = Mark { next: self.definition.first, unparked: self.ledger.waiting.end };
+                let mark = Mark { next: self.setup.first, unparked: self.ledger.waiting.end };
                 self.ledger.commit(Append::new(), Checkpoint { mark, paused: was_paused }, &[]).await?;
-                let fresh = restore(&self.definition, &self.source, &self.ledger)?;
+                let fresh = restore(&self.setup, &self.ledger)?;
                 self.feed = None;
                 self.shared.update_inner(|inner, _| *inner = fresh);
             }
@@ -305,10 +359,13 @@ impl Driver {
     }
 
     async fn stop(&mut self, save: bool) -> Result<(), ControlError> {
-        let must_save = self.shared.update_inner(|Inner { window, saved, .. }, _| {
-            window.close();
-            !window.parking.unsaved().is_empty()
-                || save && window.finished > saved.finished && window.mark() != saved.mark
+        let began = Instant::now();
+        while self.shared.update(|window, _| window.drain()) && began.elapsed() < DRAIN {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        let must_save = self.shared.update_inner(|inner, _| {
+            inner.window.close();
+            !inner.window.parking.unsaved().is_empty() || save && inner.has_progress()
         });
         if must_save {
             self.save(None).await?;
@@ -318,13 +375,13 @@ impl Driver {
 }
 
 /// A window as the ledger has it.
-fn restore(definition: &Definition, source: &Source, ledger: &Ledger) -> Result<Inner, ReadError> {
+fn restore(setup: &Setup, ledger: &Ledger) -> Result<Inner, ReadError> {
     let waiting = ledger.waiting.clone();
-    let next = ledger.checkpoint.map_or(definition.first, |checkpoint| checkpoint.mark.next);
+    let next = ledger.checkpoint.map_or(setup.first, |checkpoint| checkpoint.mark.next);
     let paused = ledger.is_paused().unwrap_or_default();
-    let (settings, parking) = (definition.settings.clone(), Parking::new(waiting.clone()));
-    let mut window = Window::new(settings, next, source.position_before(next), parking, paused);
-    for first in waiting.clone().step_by(PARKED_PAGE as usize).take_while(|_| definition.settings.ordered) {
+    let (settings, parking) = (setup.settings.clone(), Parking::new(waiting.clone()));
+    let mut window = Window::new(settings, next, setup.source.position_before(next), parking, paused);
+    for first in waiting.clone().step_by(PARKED_PAGE as usize).take_while(|_| setup.settings.ordered) {
         ledger
             .read_parked(first..waiting.end.min(first + PARKED_PAGE))?
             .iter()

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::driver::Shared;
 use super::seats::MemberId;
-use super::{Definition, GroupError, GroupInfo, Settings};
+use super::{Definition, GroupError, GroupInfo, Settings, Ticket};
 use crate::Consumer;
 
 /// No consumer has more unanswered events than this, whatever it asks for.
@@ -43,6 +43,8 @@ pub struct Message {
     pub event: Event,
     /// How often it has been delivered before, since the group last started.
     pub retries: u32,
+    /// What a [`Remote`](super::Remote) reports on it with.
+    pub ticket: Ticket,
 }
 
 /// A consumer's answer.
@@ -133,18 +135,7 @@ impl Member {
 
     /// Waits for at least one event. Dropping the future loses nothing.
     pub async fn next(&self) -> Result<Vec<Message>, GroupError> {
-        loop {
-            self.bell.notified().await;
-            let messages = self.group.shared.update(|window, now| window.fetch(self.id, now));
-            match messages {
-                Some(messages) if messages.is_empty() => {}
-                Some(messages) => return Ok(messages),
-                None => {
-                    self.bell.notify_one();
-                    return Err(self.group.dropped());
-                }
-            }
-        }
+        self.group.shared.fetch(self.id, &self.bell).await.ok_or_else(|| self.group.dropped())
     }
 
     /// Answers events by their ids. Unknown ids are ignored.

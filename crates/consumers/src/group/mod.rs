@@ -7,6 +7,7 @@ mod items;
 mod lanes;
 mod member;
 mod parking;
+mod remote;
 mod seats;
 mod settings;
 mod window;
@@ -20,11 +21,12 @@ use serde::{Deserialize, Serialize};
 
 pub use info::{Counts, GroupInfo, MemberInfo};
 pub use member::{Group, Joining, Member, Message, Verdict};
+pub use remote::{Remote, RemotePlan, Ticket};
 pub use settings::{Begin, Settings, Strategy};
 
 use crate::ledger::{GROUP_PREFIX, json};
 use crate::{Consumer, Consumers, Source};
-use driver::Driver;
+use driver::{Driver, Setup};
 
 const KIND: &str = "group";
 const ALL: &str = "$all";
@@ -282,7 +284,13 @@ impl Groups {
         let (id, source) = (definition.id(), definition.source());
         let (consumer, publisher, orders) =
             Consumer::new(KIND, id.clone(), &store, &source, format!("{GROUP_PREFIX}{id}"));
-        let driver = Driver::new(definition.clone(), store.clone(), consumer.ledger()?, publisher)?;
+        let setup = Setup {
+            label: format!("{KIND} {id}"),
+            source,
+            first: definition.first,
+            settings: definition.settings.clone(),
+        };
+        let driver = Driver::new(setup, store.clone(), consumer.ledger()?, publisher, None)?;
         self.consumers.insert(consumer.clone());
         self.running.write().insert(id, Group { definition, consumer, shared: driver.shared.clone(), store });
         self.consumers.runtime.spawn(driver.run(orders));

@@ -34,6 +34,8 @@ pub(super) struct Seat {
     joining: Joining,
     /// How many events it has been given and has not answered.
     out: usize,
+    /// How many of them take none of its room.
+    pub excused: usize,
     /// Those of them that it has not yet fetched.
     pub unsent: Vec<Key>,
     pinned: Ready,
@@ -57,7 +59,7 @@ impl Seats {
 
     pub fn join(&mut self, id: MemberId, joining: Joining, bell: Arc<Notify>) {
         let (unsent, pinned, rate, times) = Default::default();
-        self.seats.push(Seat { id, joining, out: 0, unsent, pinned, bell, rate, times });
+        self.seats.push(Seat { id, joining, out: 0, excused: 0, unsent, pinned, bell, rate, times });
         self.pin_anew();
     }
 
@@ -139,7 +141,7 @@ impl Drop for Seats {
 
 impl Seat {
     fn has_room(&self) -> bool {
-        self.out < self.joining.room
+        self.out.saturating_sub(self.excused) < self.joining.room
     }
 
     /// One of its events is no longer its to answer.

@@ -3,6 +3,8 @@
 //! - An event leaves only by being acknowledged, skipped or parked, or as a link whose target is gone.
 //! - The checkpoint is the oldest event still here, whether or not it was ever sent.
 
+mod remote;
+
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -12,6 +14,7 @@ use annals_store::{Event, Position, Uuid};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+pub(super) use self::remote::Tracking;
 use super::ids::Ids;
 use super::info::{Counts, Rate};
 use super::items::{Item, Items, Key, Place};
@@ -19,7 +22,7 @@ use super::lanes::{Admission, Lanes};
 use super::parking::Parking;
 use super::seats::{MemberId, Seats};
 use super::settings::millis;
-use super::{Joining, Message, Settings, Strategy, Verdict};
+use super::{Joining, Message, Settings, Strategy, Ticket, Verdict};
 use crate::ledger::subject;
 use crate::source::Page;
 use crate::{Mark, Parked};
@@ -46,6 +49,7 @@ pub(super) struct Window {
     resting: BTreeSet<(Instant, Key)>,
     sweep_at: Option<Instant>,
     pub parking: Parking,
+    pub tracking: Option<Tracking>,
     pub paused: bool,
     pub closed: bool,
     /// Events finished or passed over, which is what makes a checkpoint due.
@@ -68,6 +72,7 @@ impl Window {
             resting: BTreeSet::new(),
             sweep_at: None,
             parking,
+            tracking: None,
             paused,
             closed: false,
             finished: 0,
@@ -84,7 +89,12 @@ impl Window {
         }
     }
 
-    pub fn add_page(&mut self, page: Page) {
+    pub fn add_page(&mut self, mut page: Page) {
+        if let Some(tracking) = &self.tracking {
+            let count = page.events.len();
+            page.events.retain(|(position, event)| tracking.takes(*position, event));
+            page.passed_over += (count - page.events.len()) as u64;
+        }
         (self.next, self.position) = (page.next, page.position);
         self.finished += page.passed_over;
         self.items.begin_page(page.events.iter().map(|(number, _)| Key::Live(*number)).collect());
@@ -203,6 +213,7 @@ impl Window {
     fn set_aside(&mut self, key: Key, item: &Item, reason: &str) {
         let (holds_stream, replayed) = (self.settings.ordered, matches!(key, Key::Parked(_)));
         let parked = Parked { holds_stream, replayed, ..Parked::new(item.number, &item.event, reason) };
+        self.tracking.iter_mut().for_each(|tracking| tracking.count_parked(key, item, reason));
         self.recall(&parked);
         self.parking.add(parked);
     }
@@ -277,7 +288,7 @@ impl Window {
             let item = &mut self.items[key];
             item.place = Place::Out { to: id, since: now, sent: true };
             *item.unanswered.get_or_insert(0) += 1;
-            Message { event: item.event.clone(), retries: item.retries }
+            Message { event: item.event.clone(), retries: item.retries, ticket: Ticket(key) }
         });
         Some(messages.collect())
     }
@@ -307,7 +318,9 @@ impl Window {
         {
             let item = &mut self.items[key];
             item.place = Place::Out { to, since: now, sent: false };
-            self.sweep_at.get_or_insert(now + SWEEP);
+            if self.tracking.is_none() {
+                self.sweep_at.get_or_insert(now + SWEEP);
+            }
         }
     }
 

@@ -325,6 +325,7 @@ impl<H: Handler> Runner<H> {
             handled: self.handled,
             stopped_at: self.stopped_at,
             is_starting: self.is_starting,
+            complete_as_of: None,
         };
         publish(&self.publisher, progress);
     }

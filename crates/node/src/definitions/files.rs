@@ -8,13 +8,15 @@ pub(crate) enum Kind {
     Upcast,
     Model,
     Projection,
+    Sink,
+    Source,
 }
 
 impl Kind {
-    pub const ALL: &str = "projection, model and upcast";
+    pub const ALL: &str = "projection, model, upcast, sink and source";
 
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Upcast, Self::Model, Self::Projection]
+        [Self::Upcast, Self::Model, Self::Projection, Self::Sink, Self::Source]
             .into_iter()
             .find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
@@ -24,6 +26,8 @@ impl Kind {
             Self::Upcast => annals_script::UPCAST,
             Self::Model => annals_models::KIND,
             Self::Projection => annals_projections::KIND,
+            Self::Sink => annals_relay::SINK,
+            Self::Source => annals_relay::SOURCE,
         }
     }
 }

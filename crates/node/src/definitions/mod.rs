@@ -7,6 +7,7 @@ mod files;
 pub(crate) mod models;
 pub(crate) mod projections;
 mod record;
+pub(crate) mod relays;
 mod switch;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use annals_consumers::Consumers;
 use annals_models::Site;
+use annals_relay::Relay;
 use annals_script::{ScriptError, UPCAST};
 use annals_store::{Append, Event, ReadOptions, Store};
 use parking_lot::Mutex;
@@ -23,6 +25,7 @@ pub(crate) use files::{Kind, check_name, named_by};
 use models::Models;
 use projections::Projections;
 use record::{Record, STREAM};
+use relays::Relays;
 
 use crate::Error;
 
@@ -61,18 +64,25 @@ pub(crate) struct Definitions {
     changing: Mutex<()>,
     pub projections: Projections,
     pub models: Models,
+    pub relays: Relays,
 }
 
 pub(crate) enum Edit {
     Projection(projections::Edit),
     Model(String, models::Edit),
-    /// With no text, it is removed. Each model needs an edit of its own.
+    Relay(String, relays::Edit),
+    /// With no text, it is removed. Each model and sink needs an edit of its own.
     Upcaster(String, Option<String>),
 }
 
 impl Definitions {
     /// Starts what the log defines.
-    pub fn open(consumers: &Consumers, site: Site, runtime: &Handle) -> Result<Arc<Self>, Error> {
+    pub fn open(
+        consumers: &Consumers,
+        site: Site,
+        relay: Relay,
+        runtime: &Handle,
+    ) -> Result<Arc<Self>, Error> {
         let store = consumers.store().clone();
         let (mut newest, mut clearings) = (BTreeMap::new(), Vec::new());
         for record in store.read_records(STREAM, ReadOptions::default(), Event::data)? {
@@ -90,6 +100,7 @@ impl Definitions {
             changing: Mutex::default(),
             projections: Projections::new(consumers.clone(), runtime.clone(), clearings),
             models: Models::new(site, consumers.clone(), runtime.clone(), own.clone()),
+            relays: Relays::new(relay, consumers.clone(), runtime.clone()),
         });
         opened.projections.clear()?;
         newest.into_values().try_for_each(|record| opened.carry_out(record))?;
@@ -102,8 +113,11 @@ impl Definitions {
         let _alone = self.changing.lock();
         let (edits, decided) = decide(self)?;
         let added = edits.iter().filter(|edit| self.stored(edit).is_none()).count();
-        let present =
-            self.projections.list().len() + self.models.list().len() + self.models.upcasters().len();
+        let present = self.projections.list().len()
+            + self.models.list().len()
+            + self.models.upcasters().len()
+            + self.relays.sinks().len()
+            + self.relays.sources().len();
         if added > 0 && present + added > MOST_DEFINITIONS {
             return Err(Error::Invalid(format!(
                 "there would be more than {MOST_DEFINITIONS} definitions; remove some"
@@ -138,6 +152,7 @@ impl Definitions {
             Edit::Model(name, _) => {
                 self.models.get(name).ok().map(|model| Record::Model(model.stored.clone()))
             }
+            Edit::Relay(name, edit) => self.relays.stored(edit.kind(), name),
             Edit::Upcaster(name, _) => {
                 self.models.upcasters().remove(name).map(|text| Record::Upcaster { name: name.clone(), text })
             }
@@ -148,6 +163,8 @@ impl Definitions {
         match record {
             Record::Saved(definition) => self.projections.halt(&definition.name),
             Record::Model(stored) => self.models.halt(&stored.name),
+            Record::Sink(spec) => self.relays.halt(Kind::Sink, &spec.name),
+            Record::Source(spec) => self.relays.halt(Kind::Source, &spec.name),
             _ => {}
         }
     }
@@ -163,6 +180,7 @@ impl Definitions {
                     records.extend(self.projections.records_of(edit, number, &mut append)?)
                 }
                 Edit::Model(name, edit) => records.push(self.models.record_of(name, edit, number)?),
+                Edit::Relay(name, edit) => records.push(self.relays.record_of(name, edit, number)?),
                 Edit::Upcaster(name, Some(text)) => records.push(Record::Upcaster { name, text }),
                 Edit::Upcaster(name, None) => records.push(Record::Removed { kind: UPCAST.to_owned(), name }),
             }
@@ -180,10 +198,13 @@ impl Definitions {
             Record::Clearing(clearing) => self.projections.begin_clearing(clearing)?,
             Record::Cleared(_) => {}
             Record::Model(stored) => self.models.run(stored)?,
+            Record::Sink(spec) => self.relays.run_sink(*spec)?,
+            Record::Source(spec) => self.relays.run_source(spec)?,
             Record::Upcaster { name, text } => self.models.set_upcaster(name, Some(text)),
             Record::Removed { kind, name } => match Kind::named(&kind) {
                 Some(Kind::Projection) => self.projections.remove(&name),
                 Some(Kind::Model) => self.models.remove(&name),
+                Some(kind @ (Kind::Sink | Kind::Source)) => self.relays.remove(kind, &name),
                 Some(Kind::Upcast) | None => self.models.set_upcaster(name, None),
             },
         }

@@ -1,6 +1,7 @@
 //! Definitions as the log holds them.
 
 use annals_projections::{Clearing, Options};
+use annals_relay::{SinkSpec, SourceSpec};
 use annals_store::{Append, Invalid, NewEvent};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,8 @@ pub(super) enum Record {
     /// A projection.
     Saved(Definition),
     Model(Stored),
+    Sink(Box<SinkSpec>),
+    Source(SourceSpec),
     Upcaster {
         name: String,
         text: String,
@@ -49,6 +52,8 @@ impl Record {
             Self::Saved(definition) => (Kind::Projection, &definition.name),
             Self::Model(stored) => (Kind::Model, &stored.name),
             Self::Upcaster { name, .. } => (Kind::Upcast, name),
+            Self::Sink(spec) => (Kind::Sink, &spec.name),
+            Self::Source(spec) => (Kind::Source, &spec.name),
             _ => return None,
         };
         Some((kind.name().to_owned(), name.clone()))
@@ -56,7 +61,9 @@ impl Record {
 
     pub fn add_to(&self, append: &mut Append) -> Result<(), Invalid> {
         let event_type = match self {
-            Self::Saved(_) | Self::Model(_) | Self::Upcaster { .. } => "$DefinitionSaved",
+            Self::Saved(_) | Self::Model(_) | Self::Sink(_) | Self::Source(_) | Self::Upcaster { .. } => {
+                "$DefinitionSaved"
+            }
             Self::Removed { .. } => "$DefinitionRemoved",
             Self::Clearing(_) => "$OutputClearing",
             Self::Cleared(_) => "$OutputCleared",

@@ -79,6 +79,8 @@ pub(super) struct Part {
     /// It is a metadata stream, and its last event here is a soft delete.
     pub soft_deletes: bool,
     pub is_owned: bool,
+    /// Its events are new whatever their ids.
+    pub ignores_ids: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,6 +192,14 @@ impl Append {
         Ok(())
     }
 
+    /// Takes the events that it has for `stream` as new, even if their ids are there already. A retry is then found only by
+    /// its events for other streams, and is refused as a conflict with those.
+    pub fn ignore_ids(&mut self, stream: &str) {
+        if let Some(part) = self.find(stream) {
+            self.parts[part].ignores_ids = true;
+        }
+    }
+
     /// Makes the append depend on a stream's state, whether or not it writes that stream.
     pub fn expect(&mut self, stream: &str, expected: Expected) -> Result<(), Invalid> {
         check_stream(stream)?;
@@ -284,6 +294,7 @@ impl Append {
             self.later_parts.insert(stream.to_owned(), self.parts.len());
         }
         self.parts.push(Part {
+            ignores_ids: false,
             stream: stream.to_owned(),
             expected,
             events: 0,

@@ -109,7 +109,7 @@ fn find_events<'a>(
 ) -> Result<Events, StorageError> {
     let list = stage.fetch(term)?;
     let len = list.len();
-    if part.events == 0 || len == 0 || list.tombstoned {
+    if part.events == 0 || part.ignores_ids || len == 0 || list.tombstoned {
         return Ok(Events::New);
     }
     let revived_at = list.metadata.as_ref().and_then(|metadata| metadata.truncate_before);
