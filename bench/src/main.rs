@@ -1,15 +1,17 @@
-//! Measures Annals side by side with UmaDB, PostgreSQL, NATS and Node. `bench/run` builds and starts it.
+//! Measures Annals side by side with UmaDB, PostgreSQL, NATS, Restate and Node. `bench/run` builds and starts it.
 //!
 //! - Contenders take turns, round by round, and a figure is the median of its rounds.
 //! - Every client runs on one thread, does the same work with what it reads, and checks its results.
 
 mod ceiling;
+mod commands;
 mod contenders;
 mod data;
 mod fold;
 mod groups;
 mod models;
 mod report;
+mod sagas;
 mod scale;
 mod servers;
 mod sinks;
@@ -28,7 +30,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Command {
-    /// Measures Annals side by side with UmaDB, PostgreSQL, NATS and Node
+    /// Measures Annals side by side with UmaDB, PostgreSQL, NATS, Restate and Node
     #[command(override_usage = "bench/run [OPTIONS]")]
     Measure(Box<Args>),
     /// Serves gRPC calls without doing anything
@@ -52,7 +54,7 @@ pub struct Args {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, model-usual, model-wide, model-graph, model-fresh, sink-nats, sink-rabbitmq, sink-webhook, scale
+    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, model-usual, model-wide, model-graph, model-fresh, sink-nats, sink-rabbitmq, sink-webhook, command, saga, scale
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
     /// Only these contenders, such as "Annals HTTP,PostgreSQL"
@@ -96,6 +98,8 @@ fn main() -> Result<()> {
         rows.extend(fold::measure(&args).await?);
         rows.extend(models::measure(&args).await?);
         rows.extend(sinks::measure(&args).await?);
+        rows.extend(commands::measure(&args).await?);
+        rows.extend(sagas::measure(&args).await?);
         if args.wants_row("scale") {
             rows.extend(scale::measure(&args).await?);
         }

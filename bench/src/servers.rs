@@ -17,6 +17,7 @@ use tempfile::TempDir;
 
 use crate::Args;
 
+pub const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 /// PostgreSQL will not run as root.
 const NOBODY: u32 = 65534;
 
@@ -132,7 +133,7 @@ impl Server {
             .env("ERL_EPMD_PORT", epmd.port.to_string())
             .env("ERL_EPMD_ADDRESS", "127.0.0.1")
             .env("RABBITMQ_NODENAME", "bench@localhost")
-            .env("RABBITMQ_DIST_PORT", TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string());
+            .env("RABBITMQ_DIST_PORT", free_port()?.to_string());
         let spawn = |port| {
             fs::create_dir(data)?;
             fs::write(
@@ -148,6 +149,46 @@ impl Server {
     pub fn own(name: &str) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         Self::start(|port| command.arg(name).arg(port.to_string()).spawn_quietly(), Signal::KILL, accepts)
+    }
+
+    /// One of `peers/`, which takes its port.
+    pub fn node(script: &str) -> Result<Self> {
+        let mut command = Command::new("node");
+        command.env("NODE_ENV", "production").arg(Path::new(PEERS).join(script));
+        Self::start(|port| command.arg(port.to_string()).spawn_quietly(), Signal::KILL, accepts)
+    }
+
+    /// Also returns the port of its admin API. It syncs its log, and on two cores is quickest with one partition.
+    pub fn restate(data: &Path) -> Result<(Self, u16)> {
+        let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
+        let program = format!(
+            "{PEERS}/node_modules/@restatedev/restate-server-linux-{architecture}/bin/restate-server"
+        );
+        let (mut command, admin) = (Command::new(program), free_port()?);
+        command
+            .args([
+                "--listen-mode",
+                "tcp",
+                "--bind-ip",
+                "127.0.0.1",
+                "--advertised-host",
+                "127.0.0.1",
+                "--log-filter",
+                "error",
+            ])
+            .args([
+                "--default-num-partitions",
+                &std::env::var("PARTS").unwrap_or("1".into()),
+                "--bind-port",
+                &free_port()?.to_string(),
+                "--base-dir",
+            ])
+            .arg(data)
+            .env("RESTATE_DISABLE_TELEMETRY", "true")
+            .env("RESTATE_ADMIN__BIND_ADDRESS", format!("127.0.0.1:{admin}"));
+        let spawn =
+            |port| command.env("RESTATE_INGRESS__BIND_ADDRESS", format!("127.0.0.1:{port}")).spawn_quietly();
+        Ok((Self::start(spawn, Signal::KILL, accepts)?, admin))
     }
 
     pub fn umadb(args: &Args, data: &Path) -> Result<Self> {
@@ -199,7 +240,7 @@ impl Server {
         stop_with: Signal,
         is_ready: impl Fn(u16) -> bool,
     ) -> Result<Self> {
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let port = free_port()?;
         let mut server = Self { child: spawn(port)?, stop_with, port };
         let started = Instant::now();
         while !is_ready(port) {
@@ -227,6 +268,10 @@ impl Drop for Server {
             self.child.wait().ok();
         }
     }
+}
+
+fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
 fn accepts(port: u16) -> bool {

@@ -157,10 +157,11 @@ impl<'a> Field<'a> {
 
 pub async fn measure(args: &Args) -> Result<Vec<Row>> {
     if !args.rows.is_empty()
-        && args
-            .rows
-            .iter()
-            .all(|row| ["scale", "group", "fold", "model", "sink"].iter().any(|other| row.starts_with(other)))
+        && args.rows.iter().all(|row| {
+            ["scale", "group", "fold", "model", "sink", "command", "saga"]
+                .iter()
+                .any(|other| row.starts_with(other))
+        })
     {
         return Ok(Vec::new());
     }

@@ -42,15 +42,20 @@ impl Order {
     }
 }
 
+impl Totals {
+    pub fn add(&mut self, event_type: &str, order: Order) {
+        self.events += 1;
+        self.cents +=
+            order.items.iter().map(|item| (item.price * 100.0).round() as u64 * item.quantity).sum::<u64>();
+        event_type.clone_into(&mut self.last);
+    }
+}
+
 /// By stream.
 pub fn expected(log: Log) -> HashMap<String, Totals> {
     let mut all = HashMap::<String, Totals>::new();
     for event in (0..log.events()).map(|n| log.event(n)) {
-        let (totals, items) = (all.entry(event.stream).or_default(), Order::of(event.sample).items);
-        totals.events += 1;
-        totals.cents +=
-            items.iter().map(|item| (item.price * 100.0).round() as u64 * item.quantity).sum::<u64>();
-        event.sample.event_type().clone_into(&mut totals.last);
+        all.entry(event.stream).or_default().add(event.sample.event_type(), Order::of(event.sample));
     }
     all
 }
@@ -64,8 +69,7 @@ pub fn in_node<T: DeserializeOwned>(
     folder: &Path,
 ) -> Result<(f64, Vec<T>)> {
     let (_, source) = IN_NODE.iter().find(|(name, _)| *name == contender).context("it is not in Node")?;
-    let (peer, folder) =
-        (format!("{}/peers/{peer}", env!("CARGO_MANIFEST_DIR")), tempfile::tempdir_in(folder)?);
+    let (peer, folder) = (format!("{}/{peer}", crate::servers::PEERS), tempfile::tempdir_in(folder)?);
     let ran = Command::new("node")
         .current_dir(&folder)
         .args([&peer, &port.to_string(), script, &log.events().to_string(), source])

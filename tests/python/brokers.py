@@ -287,7 +287,8 @@ class Kafka(Broker):
 
 
 class Webhook:
-    """`answer` gives each request's status and headers, and a request counts as arrived if that is 204."""
+    """`answer` gives each request's status, headers and any body. A request counts as arrived if that is 204, and with no
+    status its connection is dropped."""
 
     prefix = "ce-"
 
@@ -306,7 +307,7 @@ class Webhook:
         webhook, is_up = self, threading.Event()
 
         class Handler(BaseHTTPRequestHandler):
-            protocol_version = "HTTP/1.1"
+            protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
             def do_POST(self):
                 length, headers = (
@@ -317,13 +318,17 @@ class Webhook:
                 if not is_up.is_set() or len(body) < length:
                     self.close_connection = True
                     return
-                status, more = webhook.answer(headers, body)
+                status, more, text = (*webhook.answer(headers, body), "")[:3]
+                if status is None:
+                    self.close_connection = True
+                    return
                 if status == 204:
                     webhook.messages[self.path[1:]].put((headers, body))
                 self.send_response_only(status)
-                for header in ({"content-length": 0} | more).items():
+                for header in ({"content-length": len(text)} | more).items():
                     self.send_header(*header)
                 self.end_headers()
+                self.wfile.write(text.encode())
 
             def handle(self):
                 with suppress(ConnectionError):

@@ -106,9 +106,11 @@ class Annals(Process):
         self.crash()
         self.start()
 
-    def send(self, path, body=None, headers=None):
+    def send(self, path, body=None, headers=None, method=None):
         """Returns the status and the text."""
-        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", body, headers or {})
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{self.port}{path}", body, headers or {}, method=method
+        )
         try:
             answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
         except urllib.error.HTTPError as refusal:
@@ -146,6 +148,29 @@ class Annals(Process):
 
     def settled(self, sink):
         return self.until(f"sink/{sink}", lambda status: status["lag"] == 0)
+
+    def command(self, path, data=None, **headers):
+        """`path` is AGGREGATE/ID/COMMAND. Returns the status and the answer."""
+        aggregate, id, name = path.split("/")
+        action = f"reverse/{name}" if name.isdigit() else f"commands/{name}"
+        headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
+        status, text = self.send(
+            f"/v1/aggregates/{aggregate}/{id}/{action}", json.dumps(data or {}).encode(), headers
+        )
+        return status, json.loads(text)
+
+    def state(self, path):
+        return self.call(f"/v1/aggregates/{path}")["state"]
+
+    def instance(self, path, status=None, holds=lambda instance: True):
+        """Waits for a saga's instance, at SAGA/KEY, to be so."""
+
+        def find():
+            code, text = self.send(f"/v1/sagas/{path}")
+            instance = json.loads(text)
+            return code == 200 and status in (None, instance["status"]) and holds(instance) and instance
+
+        return eventually(find)
 
     def messages(self, query=""):
         return self.call(f"/v1/messages?{query}")

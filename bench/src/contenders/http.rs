@@ -170,6 +170,15 @@ impl Open {
         Ok(serde_json::from_slice(&answer.to_bytes())?)
     }
 
+    /// Posts JSON, with an idempotency key if there is one.
+    pub async fn post(&mut self, path: String, key: Option<Uuid>, body: Vec<u8>) -> Result<Bytes> {
+        let request =
+            Request::post(path).header(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let request =
+            key.iter().fold(request, |request, key| request.header("idempotency-key", key.to_string()));
+        Ok(self.exchange(request, body).await?.collect().await?.to_bytes())
+    }
+
     async fn send(&mut self, path: String, accept: &'static str, body: Vec<u8>) -> Result<Incoming> {
         self.request(if body.is_empty() { Method::GET } else { Method::POST }, path, accept, body).await
     }
@@ -184,8 +193,12 @@ impl Open {
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header(header::HOST, HeaderValue::from_static("localhost"))
             .header(header::ACCEPT, HeaderValue::from_static(accept));
+        self.exchange(request, body).await
+    }
+
+    async fn exchange(&mut self, request: http::request::Builder, body: Vec<u8>) -> Result<Incoming> {
+        let request = request.header(header::HOST, HeaderValue::from_static("localhost"));
         let request = self
             .authorization
             .iter()

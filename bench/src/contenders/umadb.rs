@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use super::{Check, Connection, Contender, Stream, size_on_disk, tally_of_one};
 use crate::data::{Loaded, Sample, Tally};
+use crate::totals::Totals;
 
 #[derive(Clone)]
 pub struct UmaDb {
@@ -24,6 +25,25 @@ impl UmaDb {
     pub async fn open(port: u16, folder: PathBuf) -> Result<Self> {
         let client = UmaDbClient::new(format!("http://127.0.0.1:{port}")).connect_async().await?;
         Ok(Self { client: Rc::new(client), folder })
+    }
+
+    /// Reads and folds a stream, and appends to it unless it has changed meanwhile. Returns the state before that.
+    pub async fn command(&self, stream: &str, sample: Sample) -> Result<Totals> {
+        let (mut events, mut state, mut after) =
+            (self.client.read(Some(tagged(stream)), None, false, None).await?, Totals::default(), None);
+        while let Some(read) = events.try_next().await? {
+            state.add(&read.event.event_type, serde_json::from_slice(&read.event.data)?);
+            after = Some(read.position);
+        }
+        let added = DcbEvent { event_type: "ItemAdded".to_owned(), ..event(stream, sample) };
+        self.client
+            .append(
+                vec![added],
+                Some(DcbAppendCondition { fail_if_events_match: tagged(stream), after }),
+                None,
+            )
+            .await?;
+        Ok(state)
     }
 
     async fn tally(&self, query: Option<DcbQuery>) -> Result<Tally> {

@@ -69,13 +69,7 @@ struct Event<'a> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let data = match args.data.as_deref().unwrap_or("{}") {
-        "-" => io::read_to_string(io::stdin()).context("cannot read standard input")?,
-        text => match text.strip_prefix('@') {
-            Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?,
-            None => text.to_owned(),
-        },
-    };
+    let data = given_data(args.data.as_deref())?;
     let event = Event {
         r#type: &args.event_type,
         id: args.id,
@@ -87,26 +81,45 @@ pub fn run(args: Args) -> Result<()> {
         causation: args.causation.as_deref(),
     };
     let request = serde_json::to_vec(&Request { expected: &args.expected, events: [event] })?;
-    let waits = args.wait_for.iter().map(|model| ("wait_for", model));
-    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(waits).finish();
+    let query = waits(&args.wait_for);
     let path = format!("{}?{query}", client::stream_path(&args.stream));
     let answer = args.client.connect()?.post(&path, "application/json", &request)?;
-    for model in
-        serde_json::from_str::<serde_json::Value>(&answer)?["behind"].as_array().into_iter().flatten()
+    tell_of_models_behind(&answer)?;
+    args.output.print_one(&["revision", "position"], &answer)
+}
+
+/// The text itself, or that of @FILE, or for - standard input.
+pub fn given_data(given: Option<&str>) -> Result<String> {
+    match given.unwrap_or("{}") {
+        "-" => io::read_to_string(io::stdin()).context("cannot read standard input"),
+        text => match text.strip_prefix('@') {
+            Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {path}")),
+            None => Ok(text.to_owned()),
+        },
+    }
+}
+
+/// The query string that waits for models.
+pub fn waits(models: &[String]) -> String {
+    client::query(models.iter().map(|model| ("wait_for", Some(model.clone()))))
+}
+
+pub fn tell_of_models_behind(answer: &str) -> Result<()> {
+    for model in serde_json::from_str::<serde_json::Value>(answer)?["behind"].as_array().into_iter().flatten()
     {
         let why =
             output::printable(model["error"].as_str().or(model["state"].as_str()).unwrap_or_default(), &[]);
         eprintln!("The event is stored, but model {} does not have it yet: {why}", model["name"]);
     }
-    args.output.print_one(&["revision", "position"], &answer)
+    Ok(())
 }
 
-fn json<'a>(what: &str, text: &'a str) -> Result<&'a RawValue> {
+pub fn json<'a>(what: &str, text: &'a str) -> Result<&'a RawValue> {
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .with_context(|| format!(r#"the {what} is not JSON such as '{{"total": 40}}'"#))
 }
 
-fn parse_expected(text: &str) -> Result<String, &'static str> {
+pub fn parse_expected(text: &str) -> Result<String, &'static str> {
     let valid = ["none", "exists", "any"].contains(&text) || text.parse::<u64>().is_ok();
     valid.then(|| text.to_owned()).ok_or("give a revision, or none, exists or any")
 }

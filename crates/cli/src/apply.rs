@@ -1,11 +1,10 @@
 //! `annals apply`: stores definitions in the log, all or nothing.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use http::Method;
 use serde::Deserialize;
 use serde_json::json;
@@ -17,7 +16,7 @@ use crate::scripts;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A definition's file is named NAME.KIND.js, where KIND is projection, model, upcast, sink or source.\n\nExample:\n  annals apply app/ --wait"
+    after_help = "A definition's file is named NAME.KIND.js, where KIND is aggregate, saga, model, projection, upcast, sink or source.\n\nExample:\n  annals apply app/ --wait"
 )]
 pub struct Args {
     /// Files, or folders to look for them in
@@ -56,14 +55,7 @@ struct Status {
 }
 
 pub fn run(Args { paths, plan, wait, client, output }: Args) -> Result<()> {
-    let found = scripts::find(&paths)?;
-    for path in &found.left_out {
-        let path = printable(&path.to_string_lossy(), &[]);
-        eprintln!("{path} is left out; to apply it, name it NAME.KIND.js");
-    }
-    ensure!(!found.definitions.is_empty(), "there is no definition there; name each file NAME.KIND.js");
-    let files = found.definitions.iter().map(|path| Ok((path.to_string_lossy(), scripts::read(path)?)));
-    let body = json!({"files": files.collect::<Result<BTreeMap<_, _>>>()?, "plan": plan});
+    let body = json!({"files": scripts::find(&paths)?.read_definitions()?, "plan": plan});
 
     let client = client.connect()?;
     let applied: Applied = serde_json::from_str(&client.post(
@@ -76,7 +68,9 @@ pub fn run(Args { paths, plan, wait, client, output }: Args) -> Result<()> {
         eprintln!("This is a plan, and nothing was changed.");
     }
     let changes: Vec<Named> = serde_json::from_str(applied.changes.get())?;
-    for Named { kind, name } in changes.iter().filter(|named| wait && named.kind != "upcast") {
+    for Named { kind, name } in
+        changes.iter().filter(|named| wait && !["upcast", "aggregate"].contains(&&*named.kind))
+    {
         // A model's next version is listed until it has taken over.
         if kind == "model"
             && let Err(error) = wait_for(&client, kind, &format!("{name}@next"), applied.position, false)

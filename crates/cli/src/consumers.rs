@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use annals_workflows::parse_duration;
 use anyhow::Result;
 use http::Method;
 
@@ -106,13 +107,4 @@ pub fn run(Args { action, client, output }: Args) -> Result<()> {
             &get(&format!("{}?position={position}&wait={}ms", path(which), timeout.as_millis()))?,
         ),
     }
-}
-
-pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let span = if text == "0" { Ok(jiff::Span::new()) } else { text.parse() };
-    let duration = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    duration
-        .ok()
-        .and_then(|duration| duration.try_into().ok())
-        .ok_or("give a time such as 500ms, 30s, 5m or 90d")
 }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use annals_workflows::parse_duration;
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::client::{self, escaped};
-use crate::consumers::{COLUMNS, parse_duration};
+use crate::consumers::COLUMNS;
 use crate::output::Format;
 use crate::{output, prompt};
 

@@ -3,6 +3,7 @@
 mod append;
 mod apply;
 mod client;
+mod command;
 mod consumers;
 mod export;
 mod group;
@@ -16,8 +17,11 @@ mod prompt;
 mod query;
 mod read;
 mod remove;
+mod saga;
 mod scripts;
 mod serve;
+mod state;
+mod test;
 mod token;
 mod user;
 
@@ -49,6 +53,15 @@ enum Command {
     Remove(remove::Args),
     /// Print the declarations that let an editor check definitions, as a .d.ts file
     Types,
+    /// Run the given-when-then tests in a folder on its definitions, in memory
+    Test(test::Args),
+    /// Send a command to an aggregate, or undo one of its events
+    #[command(name = "command")]
+    Send(command::Args),
+    /// Print an aggregate's state, now or in the past
+    State(state::Args),
+    /// Show, pause, resume and retry a saga's instances
+    Saga(saga::Args),
     /// Ask a read model: run a view or a query, or search it
     Query(query::Args),
     /// Run a one-off query, or show what a projection has found
@@ -81,9 +94,14 @@ fn main() -> ExitCode {
         Command::Types => write!(
             io::stdout(),
             "{}",
-            [annals_projections::TYPES, annals_models::TYPES, annals_relay::TYPES].join("\n")
+            [annals_projections::TYPES, annals_models::TYPES, annals_relay::TYPES, annals_workflows::TYPES]
+                .join("\n")
         )
         .map_err(Into::into),
+        Command::Test(args) => test::run(args),
+        Command::Send(args) => command::run(args),
+        Command::State(args) => state::run(args),
+        Command::Saga(args) => saga::run(args),
         Command::Query(args) => query::run(args),
         Command::Projection(args) => projection::run(args),
         Command::Messages(args) => messages::run(args),

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use annals_workflows::parse_duration;
 use anyhow::Result;
 use clap::ArgGroup;
 use http::Method;
@@ -11,7 +12,6 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::client::{self, escaped};
-use crate::consumers::parse_duration;
 use crate::output::{self, Printer};
 
 #[derive(clap::Args)]

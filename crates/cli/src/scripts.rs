@@ -1,5 +1,6 @@
 //! Finds and reads the files of definitions.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -8,15 +9,34 @@ use annals_script::limits::SCRIPT_BYTES;
 use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
+use crate::output::printable;
+
+/// A file of one of these kinds with another extension is sent too, so that its author is told.
+const KINDS: [&str; 7] = ["aggregate", "model", "projection", "saga", "sink", "source", "upcast"];
 /// Other tools' files, which are named as definitions are.
-const OTHER_KINDS: [&str; 4] = ["config", "min", "spec", "test"];
+const OTHER_KINDS: [&str; 3] = ["config", "min", "spec"];
 
 #[derive(Default)]
 pub struct Found {
     /// What is named as a definition, rightly or not. The server says which.
-    pub definitions: Vec<PathBuf>,
+    definitions: Vec<PathBuf>,
     /// Scripts whose names give no kind.
-    pub left_out: Vec<PathBuf>,
+    left_out: Vec<PathBuf>,
+    pub tests: Vec<PathBuf>,
+}
+
+impl Found {
+    /// Their texts, by path. It says which scripts are left out.
+    pub fn read_definitions(&self) -> Result<BTreeMap<String, String>> {
+        for path in &self.left_out {
+            eprintln!(
+                "{} is left out; to apply it, name it NAME.KIND.js",
+                printable(&path.to_string_lossy(), &[])
+            );
+        }
+        ensure!(!self.definitions.is_empty(), "there is no definition there; name each file NAME.KIND.js");
+        self.definitions.iter().map(|path| Ok((path.to_string_lossy().into_owned(), read(path)?))).collect()
+    }
 }
 
 /// A file that is named is taken whatever its name. A folder is searched, with the folders in it.
@@ -24,7 +44,8 @@ pub fn find(paths: &[PathBuf]) -> Result<Found> {
     let mut found = Found::default();
     for path in paths {
         if !fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?.is_dir() {
-            found.definitions.push(path.clone());
+            let is_test = path.to_string_lossy().to_lowercase().ends_with(".test.js");
+            if is_test { &mut found.tests } else { &mut found.definitions }.push(path.clone());
             continue;
         }
         let is_wanted = |entry: &walkdir::DirEntry| {
@@ -37,8 +58,10 @@ pub fn find(paths: &[PathBuf]) -> Result<Found> {
             let entry = entry?;
             match entry.file_name().to_string_lossy().to_lowercase().rsplitn(3, '.').collect::<Vec<_>>()[..] {
                 _ if entry.file_type().is_dir() => {}
+                ["js", "test", _] => found.tests.push(entry.into_path()),
                 ["js", kind, _] if OTHER_KINDS.contains(&kind) => {}
-                ["js", _, _] | ["mjs" | "cjs" | "ts" | "txt", "projection" | "model" | "upcast", _] => {
+                ["js", _, _] => found.definitions.push(entry.into_path()),
+                ["mjs" | "cjs" | "ts" | "txt", kind, _] if KINDS.contains(&kind) => {
                     found.definitions.push(entry.into_path())
                 }
                 ["js", _] => found.left_out.push(entry.into_path()),

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use annals_workflows::parse_duration;
 use anyhow::Result;
 use http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::client::{self, escaped, given};
-use crate::consumers::parse_duration;
 use crate::output;
 
 #[derive(clap::Args)]

@@ -239,6 +239,11 @@ impl Consumer {
         })
     }
 
+    /// The first revision or position that its stored checkpoint does not cover, if it has one.
+    pub fn checkpoint(&self) -> Result<Option<u64>, ReadError> {
+        Ok(self.ledger()?.checkpoint.map(|checkpoint| checkpoint.mark.next))
+    }
+
     /// The oldest `limit` of its parked events.
     pub fn parked(&self, limit: u64) -> Result<Vec<Parked>, ReadError> {
         let ledger = self.ledger()?;
@@ -273,7 +278,8 @@ impl Consumer {
         self.0.progress.borrow().state
     }
 
-    pub(crate) async fn until(&self, holds: impl Fn(State) -> bool) {
+    /// Waits for a state of which `holds`, or until it has stopped.
+    pub async fn until(&self, holds: impl Fn(State) -> bool) {
         self.0.progress.clone().wait_for(|progress| holds(progress.state)).await.ok();
     }
 

@@ -19,6 +19,7 @@ mod ledger;
 mod pattern;
 mod registry;
 mod source;
+mod uptake;
 
 pub use backoff::Backoff;
 pub use consumer::{Consumer, Control, ControlError, State, Status, WaitError};
@@ -32,4 +33,5 @@ pub use intake::{Desk, Inflow};
 pub use ledger::{CONSUMER_PREFIX, Mark, Parked, owns_stream};
 pub use pattern::{Filter, Pattern, PatternError, Subject};
 pub use registry::Consumers;
-pub use source::Source;
+pub use source::{Sieve, Source};
+pub use uptake::Uptake;

@@ -1,5 +1,8 @@
 //! What a consumer follows, read as numbered events. A number is a revision on a stream, and a position on the log.
 
+use std::fmt;
+use std::sync::Arc;
+
 use annals_store::{Event, Follower, Position, ReadError, ReadOptions, Revision, Selector, Start, Store};
 
 use crate::{Filter, Pattern, PatternError};
@@ -16,6 +19,18 @@ pub enum Source {
     LogSince(Position, Vec<Selector>),
     /// What a pattern picks from the log.
     Matching(Pattern),
+    /// What a sieve keeps of all users' events, for what no index knows. The position is as for `LogSince`.
+    Sifted(Position, Sieve),
+}
+
+/// Tells which events to keep.
+#[derive(Clone)]
+pub struct Sieve(pub Arc<dyn Fn(&Event) -> bool + Send + Sync>);
+
+impl fmt::Debug for Sieve {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Sieve")
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -74,6 +89,11 @@ impl Source {
             Self::Log(selectors) => (store.follow_any(selectors.clone(), after)?, None),
             Self::LogSince(since, selectors) => {
                 (store.follow_any(selectors.clone(), after)?.as_if_since(*since), None)
+            }
+            Self::Sifted(since, Sieve(keeps)) => {
+                let keeps = keeps.clone();
+                let filter: Filter = Box::new(move |event| Ok(keeps(event)));
+                (store.follow(Selector::default(), after)?.as_if_since(*since), Some(filter))
             }
             Self::Matching(pattern) => {
                 let (selector, filter) = pattern.compile()?;

@@ -1,5 +1,6 @@
 //! The HTTP API, translated into a [`Session`]'s operations. Its routes and its OpenAPI document are one list.
 
+mod aggregates;
 mod append;
 mod arrow;
 mod body;
@@ -17,6 +18,7 @@ mod projections;
 mod query;
 mod read;
 mod receive;
+mod sagas;
 mod streams;
 mod subscribe;
 mod users;
@@ -123,6 +125,12 @@ fn router(node: Node) -> Router {
         .routes(routes!(streams::metadata, streams::set_metadata))
         .routes(routes!(read::log, append::to_log))
         .routes(routes!(import::import))
+        .routes(routes!(aggregates::command))
+        .routes(routes!(aggregates::reverse))
+        .routes(routes!(aggregates::state))
+        .routes(routes!(sagas::list))
+        .routes(routes!(sagas::show))
+        .routes(routes!(sagas::intervene))
         .routes(routes!(consumers::list))
         .routes(routes!(consumers::show))
         .routes(routes!(consumers::parked))

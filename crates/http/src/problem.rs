@@ -5,6 +5,7 @@ use annals_consumers::{GroupError, State};
 use annals_models::QuestionError;
 use annals_node::{DefinitionError, Error};
 use annals_store::{AppendError, Conflict, Expected, Invalid, ReadError, StreamState};
+use annals_workflows::{CommandError, SagaError};
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 use serde::Serialize;
@@ -42,6 +43,9 @@ struct Facts {
     /// All of them, if there were several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     faults: Vec<FileFault>,
+    /// Why a command was rejected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
     /// The seconds after which to try again, which go in a header.
     #[serde(skip)]
     retry_after: Option<u64>,
@@ -80,6 +84,11 @@ impl Problem {
 
     pub(crate) fn bad_request(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
+    }
+
+    pub(crate) fn rejection(reason: String) -> Self {
+        let facts = Box::new(Facts { reason: Some(reason.clone()), ..Facts::default() });
+        Self { facts, ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, reason) }
     }
 
     /// Says which part of the request it is about.
@@ -169,6 +178,29 @@ impl From<AppendError> for Problem {
     }
 }
 
+impl From<CommandError> for Problem {
+    fn from(error: CommandError) -> Self {
+        let status = match error {
+            CommandError::Irreversible { .. } => return Self::rejection(error.to_string()),
+            CommandError::Unexpected(error) => {
+                let Self { detail, facts, .. } = error.into();
+                return Self { facts, ..Self::new(StatusCode::PRECONDITION_FAILED, detail) };
+            }
+            CommandError::NoAggregate { .. }
+            | CommandError::NoCommand { .. }
+            | CommandError::NoEvent { .. } => StatusCode::NOT_FOUND,
+            CommandError::KeyReused | CommandError::Reversed { .. } | CommandError::Fenced => {
+                StatusCode::CONFLICT
+            }
+            CommandError::Contended | CommandError::Busy | CommandError::Stopped => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error.to_string())
+    }
+}
+
 impl From<ReadError> for Problem {
     fn from(error: ReadError) -> Self {
         Error::from(error).into()
@@ -214,6 +246,10 @@ impl From<Error> for Problem {
                 facts.behind = Some(Behind { state: status.state, lag: status.lag, error: status.error });
                 StatusCode::SERVICE_UNAVAILABLE
             }
+            Error::Command(error) => return error.into(),
+            Error::Saga(SagaError::NoSaga { .. } | SagaError::NoInstance { .. }) => StatusCode::NOT_FOUND,
+            Error::Saga(SagaError::NotNow { .. } | SagaError::NotRunning) => StatusCode::CONFLICT,
+            Error::Saga(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Error::Question(QuestionError::TimedOut(_)) => StatusCode::GATEWAY_TIMEOUT,
             Error::Question(QuestionError::Invalid(_)) => StatusCode::BAD_REQUEST,
             Error::Question(QuestionError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,

@@ -94,7 +94,9 @@ pub fn failed(error: impl Into<Error>) -> Status {
             ))
         }
         Error::NoConsumer { .. } | Error::NoDefinition { .. } => Status::not_found(message),
-        Error::Pattern(_) | Error::Invalid(_) | Error::Question(_) => Status::invalid_argument(message),
+        Error::Pattern(_) | Error::Invalid(_) | Error::Question(_) | Error::Command(_) | Error::Saga(_) => {
+            Status::invalid_argument(message)
+        }
         Error::Unavailable(_) | Error::Behind { .. } => Status::unavailable(message),
     }
 }

@@ -4,7 +4,7 @@ use annals_access::Duty;
 use annals_script::UPCAST;
 use serde::Serialize;
 
-use crate::definitions::{Definitions, Edit, Kind, models, relays};
+use crate::definitions::{Definitions, Edit, Kind, models, relays, workflows};
 use crate::plan::{self, Change};
 use crate::{Error, Output, Session};
 
@@ -37,17 +37,20 @@ impl Session {
     /// Every stored definition.
     pub fn definitions(&self) -> Result<Vec<Stored>, Error> {
         self.check_operator()?;
-        let Definitions { projections, models, relays, .. } = &*self.parts().definitions;
+        let Definitions { projections, models, relays, workflows, .. } = &*self.parts().definitions;
         let stored = |kind: Kind, name: &str, text: &str| Stored {
             kind: kind.name(),
             name: name.into(),
             text: text.into(),
         };
-        let mut all: Vec<_> = models
-            .list()
+        let mut all: Vec<_> = workflows
+            .aggregates()
             .iter()
-            .map(|it| stored(Kind::Model, &it.stored.name, &it.stored.newest().text))
+            .map(|it| stored(Kind::Aggregate, &it.spec().name, &it.spec().text))
             .collect();
+        all.extend(
+            models.list().iter().map(|it| stored(Kind::Model, &it.stored.name, &it.stored.newest().text)),
+        );
         all.extend(
             projections
                 .list()
@@ -55,6 +58,7 @@ impl Session {
                 .map(|it| it.projection.spec())
                 .map(|it| stored(Kind::Projection, &it.name, &it.text)),
         );
+        all.extend(workflows.sagas().iter().map(|it| stored(Kind::Saga, &it.spec().name, &it.spec().text)));
         all.extend(relays.sinks().iter().map(|it| stored(Kind::Sink, &it.spec().name, &it.spec().text)));
         all.extend(relays.sources().iter().map(|it| stored(Kind::Source, &it.spec().name, &it.spec().text)));
         all.extend(models.upcasters().iter().map(|(name, text)| stored(Kind::Upcast, name, text)));
@@ -90,6 +94,13 @@ impl Session {
                 let consumers = self.parts().consumers.clone();
                 let decide = move |_: &Definitions| match consumers.get(kind.name(), &own) {
                     Some(_) => Ok((vec![Edit::Relay(own, relays::Edit::Remove(kind))], ())),
+                    None => Err(Error::NoDefinition { kind: kind.name(), name: own }),
+                };
+                self.define(decide).await?;
+            }
+            Some(kind @ (Kind::Aggregate | Kind::Saga)) => {
+                let decide = move |definitions: &Definitions| match definitions.script(kind, &own) {
+                    Some(_) => Ok((vec![Edit::Workflow(own, workflows::Edit::Remove(kind))], ())),
                     None => Err(Error::NoDefinition { kind: kind.name(), name: own }),
                 };
                 self.define(decide).await?;

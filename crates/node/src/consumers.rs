@@ -53,6 +53,11 @@ impl Session {
                 tracing::info!(by = self.caller().login(), name, "a sink was reset");
                 return Ok(self.consumer(kind, name, operates)?.status()?);
             }
+            (Some(Kind::Saga), Control::Reset) => {
+                return Err(Error::Invalid(
+                    "a saga is never reset, since it would send its commands again".to_owned(),
+                ));
+            }
             _ => {}
         }
         consumer.control(control).await?;

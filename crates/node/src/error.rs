@@ -6,6 +6,7 @@ use annals_models::QuestionError;
 use annals_projections::QueryError;
 use annals_script::ScriptError;
 use annals_store::{AppendError, Invalid, Position, ReadError, StorageError};
+use annals_workflows::{CommandError, SagaError};
 
 use crate::DefinitionError;
 
@@ -35,6 +36,10 @@ pub enum Error {
     Question(#[from] QuestionError),
     #[error("{} {} has not reached position {wanted}; it is {} at {} with a lag of {}{}", .status.kind, .status.name, .status.state, .status.position, .status.lag, .status.error.as_ref().map(|error| format!(", and shows this error: {error}")).unwrap_or_default())]
     Behind { wanted: Position, status: Box<Status> },
+    #[error(transparent)]
+    Command(CommandError),
+    #[error(transparent)]
+    Saga(SagaError),
     /// The request is wrong in itself.
     #[error("{0}")]
     Invalid(String),
@@ -124,6 +129,25 @@ impl From<QueryError> for Error {
                 let cause = event.map_or(error.cause.clone(), |event| format!("{} ({event})", error.cause));
                 DefinitionError::Refused(vec![ScriptError { cause, ..error }]).into()
             }
+        }
+    }
+}
+
+impl From<CommandError> for Error {
+    fn from(error: CommandError) -> Self {
+        match error {
+            CommandError::Append(error) => error.into(),
+            CommandError::Read(error) => error.into(),
+            other => Self::Command(other),
+        }
+    }
+}
+
+impl From<SagaError> for Error {
+    fn from(error: SagaError) -> Self {
+        match error {
+            SagaError::Read(error) => error.into(),
+            other => Self::Saga(other),
         }
     }
 }

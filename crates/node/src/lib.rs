@@ -5,6 +5,7 @@
 //! is through a [`Door`].
 
 mod apply;
+mod commands;
 mod consumers;
 mod definitions;
 mod door;
@@ -19,13 +20,16 @@ mod node;
 mod operations;
 mod plan;
 mod projections;
+mod rehearsal;
 mod results;
+mod sagas;
 mod session;
 mod settings;
 mod subscription;
 mod users;
 
 pub use apply::Stored;
+pub use commands::{Carried, NewCommand};
 pub use definitions::{DefinitionError, Output};
 pub use door::Door;
 pub use error::Error;
@@ -37,6 +41,7 @@ pub use models::{Answered, Freshness};
 pub use node::{Node, PROTOCOL_VERSION, StartError};
 pub use plan::Change;
 pub use projections::{NewProjection, ProjectionChange};
+pub use rehearsal::{Case, Rehearsal};
 pub use results::{ProjectionInfo, Viewed};
 pub use session::Session;
 pub use settings::{LogLevel, Settings, SettingsError};

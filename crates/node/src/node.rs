@@ -13,6 +13,7 @@ use annals_store::{
     Append, AppendError, Expected, NewEvent, OpenError, Options, Position, ReadError, StorageError, Store,
     Uuid,
 };
+use annals_workflows::Workflows;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
@@ -67,17 +68,33 @@ pub enum StartError {
 impl Node {
     /// Opens or makes the store, and starts its consumers on `runtime`. This blocks while the store recovers.
     pub fn start(settings: &Settings, runtime: Handle) -> Result<Self, StartError> {
+        Self::start_with(settings, Options::default(), runtime, true)
+    }
+
+    /// Without `sends`, a saga's commands for connections go nowhere, and count as accepted.
+    pub(crate) fn start_with(
+        settings: &Settings,
+        options: Options,
+        runtime: Handle,
+        sends: bool,
+    ) -> Result<Self, StartError> {
         let connections = Connections::new(&settings.connections)?;
-        let store = open_store(settings)?;
+        let store = open_store(settings, options)?;
         let consumers = Consumers::new(store.clone(), runtime.clone());
         let relay = Relay::new(consumers.clone(), connections.clone(), runtime.clone());
+        let workflows = Workflows::new(
+            consumers.clone(),
+            sends.then(|| relay.clone()),
+            runtime.clone(),
+            settings.folder(),
+        );
         let site = Site::new(consumers.clone(), connections, runtime.clone(), settings.folder())
             .map_err(StartError::Models)?;
         Ok(Self(Arc::new(Parts {
             accounts: Accounts::open(store.clone()).map_err(StartError::Records)?,
             rules: Rules::new(store.clone()),
             groups: Groups::open(consumers.clone()).map_err(StartError::Records)?,
-            definitions: Definitions::open(&consumers, site, relay, &runtime)
+            definitions: Definitions::open(&consumers, site, relay, workflows, &runtime)
                 .map_err(StartError::Definitions)?,
             queries: Arc::new(Semaphore::new(QUERIES)),
             questions: Arc::new(Semaphore::new(QUESTIONS)),
@@ -158,8 +175,7 @@ impl Node {
     }
 }
 
-fn open_store(settings: &Settings) -> Result<Store, StartError> {
-    let mut options = Options::default();
+fn open_store(settings: &Settings, mut options: Options) -> Result<Store, StartError> {
     options.cache_bytes = settings.cache.map_or(options.cache_bytes, |mib| u64::from(mib) << 20);
     let store = match settings.folder() {
         Some(folder) => Store::open_with(folder, options)?,

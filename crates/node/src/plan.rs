@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use annals_projections::{Options, Spec};
 use annals_script::{ScriptError, UpcastScripts, upcast_types};
+use annals_workflows::{AggregateSpec, SagaOutline};
 use serde::Serialize;
 
 use crate::definitions::models::{self, Wanted};
-use crate::definitions::{Definitions, Edit, Kind, named_by, projections, relays};
+use crate::definitions::{Definitions, Edit, Kind, named_by, projections, relays, workflows};
 use crate::{DefinitionError, Error};
 
+/// They keep a copy of the upcasters, and go on from where they are when it changes.
+const WITH_UPCASTERS: [Kind; 3] = [Kind::Aggregate, Kind::Saga, Kind::Sink];
 const UNCHANGED: &str = "unchanged";
 const REBUILT: &str = "it is being rebuilt, and the old version answers until the new one has caught up";
 
@@ -73,10 +76,14 @@ pub(crate) fn of_files(
             faults.extend(
                 of_kind(Kind::Model).filter_map(|(name, text)| plan.model(name, text).err()).map(at_path),
             );
-            faults.extend(
-                of_kind(Kind::Sink).filter_map(|(name, text)| plan.sink(name, text).err()).map(at_path),
-            );
-            faults.extend(plan.other_sinks(|name| !named.contains_key(&(Kind::Sink, name.to_owned()))).err());
+            // Aggregates come before the sagas that send them commands.
+            for kind in WITH_UPCASTERS {
+                faults.extend(
+                    of_kind(kind).filter_map(|(name, text)| plan.script(kind, name, text).err()).map(at_path),
+                );
+            }
+            faults
+                .extend(plan.other_scripts(|kind, name| !named.contains_key(&(kind, name.to_owned()))).err());
         }
         Err(fault) => faults.push(at_path(fault)),
     }
@@ -97,7 +104,7 @@ pub(crate) fn without_upcaster(definitions: &Definitions, name: String) -> Resul
     plan.upcasters.remove(&name);
     plan.edits.push(Edit::Upcaster(name, None));
     plan.other_models(|_| true);
-    plan.other_sinks(|_| true).map_err(|fault| DefinitionError::Refused(vec![fault]))?;
+    plan.other_scripts(|_, _| true).map_err(|fault| DefinitionError::Refused(vec![fault]))?;
     Ok(plan.edits)
 }
 
@@ -161,34 +168,55 @@ impl<'a> Plan<'a> {
         is_rebuilt
     }
 
-    fn sink(&mut self, name: &str, text: &str) -> Result<(), ScriptError> {
-        let is_same = self.definitions.relays.sink(name).ok().map(|old| old.spec().text == text);
-        self.save_sink(name, text)?;
-        let note = "it goes on from its checkpoint, and sends nothing for the past";
-        self.add(Kind::Sink, name, is_same, (is_same == Some(false)).then_some(note));
-        Ok(())
-    }
-
-    /// Gives the upcasters to the sinks whose files are not being applied.
-    fn other_sinks(&mut self, is_other: impl Fn(&str) -> bool) -> Result<(), ScriptError> {
-        let sinks = self.definitions.relays.sinks();
-        let specs: Vec<_> = sinks
-            .iter()
-            .map(|sink| sink.spec())
-            .filter(|spec| is_other(&spec.name) && spec.upcasters != self.upcasters)
-            .collect();
-        specs.into_iter().try_for_each(|spec| self.save_sink(&spec.name, &spec.text))
-    }
-
-    fn save_sink(&mut self, name: &str, text: &str) -> Result<(), ScriptError> {
-        let relays = &self.definitions.relays;
-        let outline = relays.relay.check_sink(name, text, &self.upcasters)?;
-        let is_same = relays
-            .sink(name)
-            .is_ok_and(|old| old.spec().text == text && old.spec().upcasters == self.upcasters);
+    /// For one of the kinds in [`WITH_UPCASTERS`].
+    fn script(&mut self, kind: Kind, name: &str, text: &str) -> Result<(), ScriptError> {
+        let old = self.definitions.script(kind, name);
+        let edit = self.saving(kind, name, text)?;
         self.edits
-            .extend((!is_same).then(|| Edit::Relay(name.to_owned(), relays::Edit::SaveSink(outline.into()))));
+            .extend(old.as_ref().is_none_or(|old| old.0 != text || old.1 != self.upcasters).then_some(edit));
+        let note = match kind {
+            Kind::Sink => "it goes on from its checkpoint, and sends nothing for the past",
+            Kind::Saga => "its instances go on with the new code, and it sends nothing for the past",
+            _ => "its states are folded again from their events",
+        };
+        let is_same = old.map(|(old, _)| old == text);
+        self.add(kind, name, is_same, (is_same == Some(false)).then_some(note));
         Ok(())
+    }
+
+    /// Gives the upcasters to those whose files are not being applied.
+    fn other_scripts(&mut self, is_other: impl Fn(Kind, &str) -> bool) -> Result<(), ScriptError> {
+        for kind in WITH_UPCASTERS {
+            for name in self.definitions.script_names(kind).iter().filter(|name| is_other(kind, name)) {
+                if let Some((text, _)) =
+                    self.definitions.script(kind, name).filter(|(_, old)| *old != self.upcasters)
+                {
+                    self.edits.push(self.saving(kind, name, &text)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn saving(&self, kind: Kind, name: &str, text: &str) -> Result<Edit, ScriptError> {
+        let (own, upcasters) = (name.to_owned(), &self.upcasters);
+        Ok(match kind {
+            Kind::Sink => Edit::Relay(
+                own,
+                relays::Edit::SaveSink(
+                    self.definitions.relays.relay.check_sink(name, text, upcasters)?.into(),
+                ),
+            ),
+            Kind::Saga => Edit::Workflow(
+                own,
+                workflows::Edit::SaveSaga(SagaOutline::check(name, text, upcasters)?.into()),
+            ),
+            _ => {
+                let spec =
+                    AggregateSpec { name: own.clone(), text: text.to_owned(), upcasters: upcasters.clone() };
+                spec.check().map(|()| Edit::Workflow(own, workflows::Edit::SaveAggregate(spec)))?
+            }
+        })
     }
 
     fn source(&mut self, name: &str, text: &str) -> Result<(), ScriptError> {

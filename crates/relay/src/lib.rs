@@ -5,7 +5,9 @@
 //! - Both may repeat a message, always under the same source and id. What comes in twice is stored once.
 
 mod cloudevent;
+mod courier;
 mod incoming;
+mod link;
 mod outbox;
 mod sink;
 mod source;
@@ -20,16 +22,19 @@ use futures_util::FutureExt;
 use tokio::runtime::Handle;
 
 pub use cloudevent::{Binding, CloudEvent, Wire};
+pub use courier::{Courier, RemoteCommand};
 pub use incoming::{Incoming, Taken, take_all};
 pub use outbox::{Database, outbox_schema};
 pub use sink::{Logged, SINK, Sink, SinkOutline, SinkSpec};
 pub use source::{SOURCE, Source, SourceSpec};
 pub use template::Template;
+pub use transport::{Answer, Unconfirmed};
 
 /// The declarations of sinks and sources, for editors.
 pub const TYPES: &str = include_str!("relay.d.ts");
 
 /// What a server's sinks and sources run on.
+#[derive(Clone)]
 pub struct Relay {
     consumers: Consumers,
     connections: Connections,

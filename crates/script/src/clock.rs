@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use annals_store::Event;
+use annals_store::{Timestamp, Uuid};
 use rquickjs::{Ctx, Function, Result};
 
 use crate::sandbox::evaluate;
@@ -26,9 +26,9 @@ impl Clock {
     }
 
     #[inline]
-    pub fn set(&self, event: &Event) {
-        let (high, low) = event.id().as_u64_pair();
-        self.milliseconds.set(event.recorded().as_millisecond());
+    pub fn set(&self, time: Timestamp, seed: Uuid) {
+        let (high, low) = seed.as_u64_pair();
+        self.milliseconds.set(time.as_millisecond());
         self.random.set(high.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ low);
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use annals_store::Event;
+use annals_store::{Event, Timestamp, Uuid};
 use rquickjs::context::{EvalOptions, intrinsic};
 use rquickjs::function::IntoArgs;
 use rquickjs::{Class, Context, Ctx, FromJs, Function, Result, Runtime, Value};
@@ -125,9 +125,14 @@ impl<'js> Sandbox<'js> {
     /// Sets the clock and the random numbers by `event`, and makes the object that stands for it.
     #[inline]
     pub fn enter(&self, event: &Event) -> std::result::Result<Class<'js, EventObject<'js>>, ScriptError> {
-        self.clock.set(event.resolved());
+        self.clock.set(event.resolved().recorded(), event.resolved().id());
         self.meter.watch.enter(event.position());
         EventObject::make(&self.ctx, event).map_err(|error| self.fault(&error))
+    }
+
+    /// Sets the clock and the random numbers, for a call that is for no event.
+    pub fn set_clock(&self, time: Timestamp, seed: Uuid) {
+        self.clock.set(time, seed);
     }
 
     /// Calls one of the script's functions.

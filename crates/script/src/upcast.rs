@@ -1,8 +1,9 @@
 //! Upcasters: old events as definitions should see them. The log is unchanged.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use annals_store::Selector;
+use annals_store::{Event, Selector};
 use rquickjs::{Function, Object, Value};
 
 use crate::{EVENT_FIELDS, Sandbox, ScriptError, Worker, limits};
@@ -66,6 +67,18 @@ impl<'js> Upcasters<'js> {
     #[inline]
     pub fn takes(&self, event_type: &str) -> bool {
         self.0.contains_key(event_type)
+    }
+
+    /// Enters an event, and returns it as they leave it, with its type then.
+    pub fn enter<'e>(
+        &self,
+        sandbox: &Sandbox<'js>,
+        event: &'e Event,
+    ) -> Result<(Object<'js>, Cow<'e, str>), ScriptError> {
+        let (object, stored) = (sandbox.enter(event)?.into_inner(), event.event_type());
+        let event_type =
+            if self.takes(stored) { self.apply(sandbox, &object, stored)?.into() } else { stored.into() };
+        Ok((object, event_type))
     }
 
     /// Changes `event` by one upcaster after another, each at most once. Returns its last type.

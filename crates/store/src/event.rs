@@ -5,10 +5,11 @@ use std::fmt;
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::frame::{Frame, Text, flag};
-use crate::{Position, Revision, StreamMetadata, envelope, names};
+use crate::{Position, ReadError, Revision, StreamMetadata, envelope, names};
 
 /// A stored event.
 ///
@@ -172,6 +173,15 @@ impl Event {
     /// Where it is, in words.
     pub fn place(&self) -> String {
         format!("event {} of {}, at position {}", self.revision(), self.stream(), self.position())
+    }
+
+    /// Reads `part` of it as JSON, for an event that is one of the program's own records.
+    pub fn record<T: DeserializeOwned>(&self, part: fn(&Event) -> &[u8]) -> Result<T, ReadError> {
+        serde_json::from_slice(part(self)).map_err(|cause| ReadError::UnknownRecord {
+            stream: self.stream().to_owned(),
+            revision: self.revision(),
+            cause: cause.to_string(),
+        })
     }
 
     /// Forgets its target.

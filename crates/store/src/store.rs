@@ -101,6 +101,11 @@ impl Store {
         self.0.shared.index.head()
     }
 
+    /// The time by its [clock](Options::clock).
+    pub fn now(&self) -> jiff::Timestamp {
+        (self.0.shared.clock)()
+    }
+
     /// What opening found of a write that a crash had interrupted.
     pub fn torn_tail(&self) -> Option<&TornTail> {
         self.0.torn_tail.as_ref()
@@ -161,14 +166,7 @@ impl Store {
         options: ReadOptions<Revision>,
         part: fn(&Event) -> &[u8],
     ) -> Result<impl Iterator<Item = Result<T, ReadError>> + use<T>, ReadError> {
-        Ok(self.events_of(stream, options)?.map(move |event| {
-            let event = event?;
-            serde_json::from_slice(part(&event)).map_err(|cause| ReadError::UnknownRecord {
-                stream: event.stream().to_owned(),
-                revision: event.revision(),
-                cause: cause.to_string(),
-            })
-        }))
+        Ok(self.events_of(stream, options)?.map(move |event| event?.record(part)))
     }
 
     /// The streams that `owner` has claimed, oldest claim first.

@@ -54,13 +54,17 @@ pub fn given(mut object: Value) -> Value {
 impl Client {
     /// Returns the answer's body.
     pub fn post(&self, path: &str, content_type: &str, body: &[u8]) -> Result<String> {
+        self.post_with(path, &[("content-type", content_type)], body)
+    }
+
+    pub fn post_with(&self, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<String> {
         if body.len() > annals_http::BODY_BYTES {
             bail!("the request is {} bytes, and the limit is {}", body.len(), annals_http::BODY_BYTES);
         }
-        self.text(
-            self.agent
-                .run(self.request(Method::POST, path).header(header::CONTENT_TYPE, content_type).body(body)?),
-        )
+        let request = headers
+            .iter()
+            .fold(self.request(Method::POST, path), |request, (name, value)| request.header(*name, *value));
+        self.text(self.agent.run(request.body(body)?))
     }
 
     /// Sends JSON or nothing, and returns the answer's body.

@@ -266,3 +266,35 @@ fn taking_access_away_ends_running_subscriptions_before_their_next_event() {
         assert_eq!(rest, [("error".to_owned(), json!(status))], "{name}");
     }
 }
+
+#[test]
+fn commands_follow_the_streams_access_list_and_keys_are_each_users_own() {
+    let server = Server::start_secure();
+    let files = json!({
+        "a.aggregate.js": "export default { commands: { Do: (_, data, { user }) => [{ type: 'Done', data: { user } }] }, on: { Done() {} } }",
+        "s.saga.js": "export default { start: 'now', key: () => 'k', starts: ['Done'], on: { Done(saga, { data }) { saga.state = data } } }",
+    });
+    server.post("/v1/definitions", json!({"files": files})).ok();
+    let acl = r#"{"$acl": {"$r": "reader", "$w": ["one", "two"]}}"#;
+    server.send("PUT", "/v1/streams/a-1/metadata", &[], acl).ok();
+    let [one, two, reader] = ["one", "two", "reader"].map(|login| Caller::user(&server, login, &[]));
+    let command = |caller: &Caller| {
+        server.send(
+            "POST",
+            "/v1/aggregates/a/1/commands/Do",
+            &[("authorization", &caller.1), ("idempotency-key", "k")],
+            "{}",
+        )
+    };
+    assert_eq!(
+        [&one, &two, &one].map(|caller| command(caller).ok()["events"][0]["data"]["user"].clone()),
+        ["one", "two", "one"]
+    );
+    assert_eq!(command(&reader).status, 403);
+    assert_eq!([&one, &reader].map(|caller| caller.send("GET", "/v1/aggregates/a/1", "").status), [403, 200]);
+    assert_eq!(one.send("POST", "/v1/aggregates/a/1/reverse/0", "").status, 403);
+
+    server.eventually(|| Some(server.get("/v1/sagas/s/k")).filter(|answer| answer.text().contains("two")));
+    let shown = Caller::user(&server, "operator", &["$ops"]).send("GET", "/v1/sagas/s/k", "").ok();
+    assert_eq!([&shown["status"], &shown["state"]], [&json!("running"), &Value::Null]);
+}

@@ -17,6 +17,10 @@ const SECRET: &str = "vault";
 const MODEL: &str = r#"{"files": {"m.model.js":
     "export default { schema: 'create table t (a)', search: { t: ['a'] }, on: {}, views: { v: 'select 1' } }"}}"#;
 
+const WORKFLOWS: &str = r#"{"files": {
+    "a.aggregate.js": "export default { commands: { Do: () => [{ type: 'Done' }] }, on: { Done() {} }, reverse: { Done: () => ({ command: 'Do' }) } }",
+    "s.saga.js": "export default { start: 'now', key: (event) => event.stream, starts: ['Done'], on: { Done() {} } }"}}"#;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Rule {
     /// It needs no login.
@@ -111,6 +115,14 @@ fn every_http_route_is_guarded() {
         (Guarded, "POST /v1/models/{model}/views/{view}", "/v1/models/m/views/v", ""),
         (Guarded, "GET /v1/models/{model}/search", "/v1/models/m/search?q=a", ""),
         (Guarded, "POST /v1/models/{model}/query", "/v1/models/m/query", r#"{"query": "select 1"}"#),
+        (Guarded, "POST /v1/definitions", "/v1/definitions", WORKFLOWS),
+        (Guarded, "POST /v1/aggregates/{aggregate}/{id}/commands/{command}", "/v1/aggregates/a/1/commands/Do", "{}"),
+        (Guarded, "POST /v1/aggregates/{aggregate}/{id}/reverse/{revision}", "/v1/aggregates/a/1/reverse/0", ""),
+        (Guarded, "GET /v1/aggregates/{aggregate}/{id}", "/v1/aggregates/a/1", ""),
+        (Guarded, "GET /v1/consumers/{kind}/{name}", "/v1/consumers/saga/s", ""),
+        (Guarded, "GET /v1/sagas/{saga}", "/v1/sagas/s", ""),
+        (Guarded, "GET /v1/sagas/{saga}/{key}", "/v1/sagas/s/a-1", ""),
+        (Guarded, "POST /v1/sagas/{saga}/{key}/{action}", "/v1/sagas/s/a-1/pause", ""),
         (Guarded, "GET /v1/messages", "/v1/messages", ""),
         (Guarded, "GET /v1/definitions", "/v1/definitions", ""),
         (Guarded, "POST /v1/projections/run", "/v1/projections/run", r#"{"script": "fromAll()"}"#),

@@ -5,7 +5,7 @@ mod runner;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use annals_store::{Append, Event};
+use annals_store::{Append, AppendError, Event, Timestamp};
 
 pub(crate) use runner::start;
 
@@ -27,6 +27,28 @@ pub trait Handler: Send + 'static {
         batch: &Batch,
         out: &mut Append,
     ) -> impl Future<Output = Result<usize, Failure>> + Send;
+
+    /// Completes when it has work that no event brings. It is then given a batch, which may be empty, and may handle
+    /// none of its events. The future may be dropped.
+    fn wants_a_turn(&mut self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+
+    /// What it last added to `out` is durable.
+    fn on_stored(&mut self) {}
+
+    /// What it last added to `out` has been refused.
+    fn on_refused(&mut self, error: AppendError) -> Failure {
+        error.into()
+    }
+
+    /// It is given nothing until it is resumed.
+    fn on_paused(&mut self) {}
+
+    /// What an operator should know of, though it goes on.
+    fn trouble(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Does part of a handler's work on a thread that may block.
@@ -43,17 +65,23 @@ pub struct Batch {
     events: Arc<[Event]>,
     numbers: Arc<[u64]>,
     end: Mark,
+    as_of: Option<Timestamp>,
 }
 
 impl Batch {
     fn new<'a>(events: impl Iterator<Item = &'a (u64, Event)> + Clone, end: Mark) -> Self {
         let numbers = events.clone().map(|(number, _)| *number).collect();
-        Self { events: events.map(|(_, event)| event.clone()).collect(), numbers, end }
+        Self { events: events.map(|(_, event)| event.clone()).collect(), numbers, end, as_of: None }
     }
 
     /// Its events. There are none when only the mark is to move.
     pub fn events(&self) -> &Arc<[Event]> {
         &self.events
+    }
+
+    /// A time by which its source had no further events, if one is known.
+    pub fn as_of(&self) -> Option<Timestamp> {
+        self.as_of
     }
 
     /// The checkpoint once the first `count` are handled.

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use annals_store::{Append, AppendError, Event, Position, ReadError, Store};
+use annals_store::{Append, AppendError, Event, Position, ReadError, Store, Timestamp};
+use futures_util::FutureExt;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -15,13 +16,15 @@ use super::{Batch, Checkpointing, Failure, Handler, Plan, WhenExhausted, blockin
 use crate::consumer::{Order, Orders, Progress, publish};
 use crate::ledger::{CONSUMER_PREFIX, Checkpoint, Ledger};
 use crate::source::{Feed, FeedError, Page};
-use crate::{Consumer, Consumers, Control, ControlError, Mark, Parked, State};
+use crate::{Consumer, Consumers, Control, ControlError, Mark, Parked, Source, State};
 
 /// Keeps a plan with no backoff from spinning on a target that is down.
 const SHORTEST_OUTAGE_WAIT: Duration = Duration::from_millis(100);
 /// A handler that is behind gets up to this much at once, so that one commit covers many events.
 const BATCH_PAGES: usize = 64;
 const BATCH_BYTES: usize = 16 << 20;
+/// A source with no index is read again from the checkpoint at each start, so that moves on even with no event to handle.
+const SIFTED_POSITIONS: u64 = 100_000;
 
 struct Runner<H> {
     name: String,
@@ -38,6 +41,8 @@ struct Runner<H> {
     /// Read and not handled, and how far that reading went.
     unhandled: VecDeque<(u64, Event)>,
     read: (u64, Position),
+    /// When that reading reached the head, if it did.
+    read_as_of: Option<Timestamp>,
     /// A batch that starts below this number has at most this many events.
     narrowed: (u64, usize),
     handled: u64,
@@ -82,6 +87,7 @@ pub(crate) fn start(
         mark: Mark::default(),
         unhandled: VecDeque::new(),
         read: Default::default(),
+        read_as_of: None,
         narrowed: (0, 0),
         handled: 0,
         stopped_at: None,
@@ -131,8 +137,9 @@ impl<H: Handler> Runner<H> {
                     self.work().await
                 }
                 Some(page) = async { Some(feed?.next().await) }, if is_running && !has_work => {
-                    self.gather(page).await
+                    self.gather_and_work(page).await
                 }
+                () = async { self.handler.lock().await.wants_a_turn().await }, if is_running && !has_work => self.give_a_turn().await,
             };
             self.settle(step);
         }
@@ -150,14 +157,37 @@ impl<H: Handler> Runner<H> {
             let Some(feed) = self.feed.as_mut().filter(|feed| has_room && !feed.is_live()) else { break };
             page = feed.next().await?;
         }
+        self.read_as_of = self.feed.as_ref().is_some_and(Feed::is_live).then(|| self.store.now());
         if self.unhandled.is_empty() && self.retries == 0 {
             (self.outages, self.error) = (0, None);
         }
         Ok(())
     }
 
+    /// A feed that always has a page must not keep a handler from its turn.
+    async fn gather_and_work(&mut self, page: Result<Page, FeedError>) -> Result<(), Setback> {
+        self.gather(page).await?;
+        let wants_a_turn =
+            self.unhandled.is_empty() && self.handler.lock().await.wants_a_turn().now_or_never().is_some();
+        if wants_a_turn { self.work().await } else { Ok(()) }
+    }
+
+    /// The feed goes first and has nothing now, unless it has only given way between pages.
+    async fn give_a_turn(&mut self) -> Result<(), Setback> {
+        match self.feed.as_mut().filter(|feed| !feed.is_live()) {
+            Some(feed) => {
+                let page = feed.next().await;
+                self.gather(page).await?;
+            }
+            None => self.read_as_of = Some(self.store.now()),
+        }
+        self.work().await
+    }
+
     fn has_work(&self) -> bool {
-        self.feed.is_none() || !self.unhandled.is_empty() || self.is_replaying()
+        let is_far_ahead =
+            matches!(self.plan.source, Source::Sifted(..)) && self.read.0 > self.mark.next + SIFTED_POSITIONS;
+        self.feed.is_none() || !self.unhandled.is_empty() || self.is_replaying() || is_far_ahead
     }
 
     fn is_replaying(&self) -> bool {
@@ -194,9 +224,18 @@ impl<H: Handler> Runner<H> {
             return self.attempt(Batch::new(event.map(|event| (number, event)).iter(), mark)).await;
         }
         let (below, most) = self.narrowed;
-        let count = if self.unhandled[0].0 < below { most } else { self.unhandled.len() };
+        let count = if self.unhandled.front().is_some_and(|(number, _)| *number < below) {
+            most
+        } else {
+            self.unhandled.len()
+        };
         let next = self.unhandled.get(count).map_or(self.read.0, |(number, _)| *number);
-        self.attempt(Batch::new(self.unhandled.iter().take(count), Mark { next, ..self.mark })).await?;
+        let as_of = self.read_as_of.filter(|_| count >= self.unhandled.len());
+        self.attempt(Batch {
+            as_of,
+            ..Batch::new(self.unhandled.iter().take(count), Mark { next, ..self.mark })
+        })
+        .await?;
         while self.unhandled.pop_front_if(|(number, _)| *number < self.mark.next).is_some() {}
         Ok(())
     }
@@ -222,6 +261,7 @@ impl<H: Handler> Runner<H> {
         }
 
         self.unhandled.clear();
+        self.read_as_of = None;
         self.read = (self.mark.next, self.plan.source.position_before(self.mark.next));
         self.feed = Some(self.plan.source.open(&self.store, self.mark.next, self.plan.resolve_links)?);
         Ok(())
@@ -270,12 +310,22 @@ impl<H: Handler> Runner<H> {
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<(), Failure> {
-        let mut out = Append::new();
-        let count = self.handler.lock().await.handle(&batch, &mut out).await?;
+        let (mut handler, mut out) = (self.handler.clone().lock_owned().await, Append::new());
+        let count = handler.handle(&batch, &mut out).await?;
         let mark = batch.mark_after(count);
-        if self.in_log || mark.unparked > self.ledger.waiting.start {
-            self.record(out, mark, &[]).await?;
+        // A turn that changes nothing writes nothing.
+        let is_idle = count == 0
+            && out.stream_count() == 0
+            && mark.unparked == self.mark.unparked
+            && mark.next <= self.mark.next + SIFTED_POSITIONS;
+        if self.in_log && is_idle {
+            handler.on_stored();
+            return Ok(());
         }
+        if self.in_log || mark.unparked > self.ledger.waiting.start {
+            self.record(out, mark, &[]).await.map_err(|error| handler.on_refused(error))?;
+        }
+        handler.on_stored();
         (self.mark, self.handled) = (mark, self.handled + count as u64);
         Ok(())
     }
@@ -300,6 +350,9 @@ impl<H: Handler> Runner<H> {
                     self.ledger.commit(Append::new(), Checkpoint { mark, paused }, &[]).await?;
                 }
                 self.state = if paused { State::Paused } else { State::Running };
+                if paused {
+                    self.handler.lock().await.on_paused();
+                }
             }
             Control::Replay { stop_at } => {
                 self.replay_until = stop_at.unwrap_or(u64::MAX).min(waiting.end).max(self.replay_until);
@@ -321,7 +374,7 @@ impl<H: Handler> Runner<H> {
             next: self.read.0,
             unfinished: self.unhandled.len() as u64,
             parked: self.ledger.waiting.end - self.ledger.waiting.start,
-            error: self.error.clone(),
+            error: self.error.clone().or_else(|| self.handler.try_lock().ok()?.trouble().map(Arc::from)),
             handled: self.handled,
             stopped_at: self.stopped_at,
             is_starting: self.is_starting,

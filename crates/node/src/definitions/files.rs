@@ -10,13 +10,15 @@ pub(crate) enum Kind {
     Projection,
     Sink,
     Source,
+    Aggregate,
+    Saga,
 }
 
 impl Kind {
-    pub const ALL: &str = "projection, model, upcast, sink and source";
+    pub const ALL: &str = "aggregate, saga, model, projection, upcast, sink and source";
 
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Upcast, Self::Model, Self::Projection, Self::Sink, Self::Source]
+        [Self::Upcast, Self::Model, Self::Projection, Self::Sink, Self::Source, Self::Aggregate, Self::Saga]
             .into_iter()
             .find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
@@ -28,6 +30,8 @@ impl Kind {
             Self::Projection => annals_projections::KIND,
             Self::Sink => annals_relay::SINK,
             Self::Source => annals_relay::SOURCE,
+            Self::Aggregate => annals_workflows::AGGREGATE,
+            Self::Saga => annals_workflows::SAGA,
         }
     }
 }

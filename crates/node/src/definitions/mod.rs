@@ -9,6 +9,7 @@ pub(crate) mod projections;
 mod record;
 pub(crate) mod relays;
 mod switch;
+pub(crate) mod workflows;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,8 +17,9 @@ use std::sync::Arc;
 use annals_consumers::Consumers;
 use annals_models::Site;
 use annals_relay::Relay;
-use annals_script::{ScriptError, UPCAST};
+use annals_script::{ScriptError, UPCAST, UpcastScripts};
 use annals_store::{Append, Event, ReadOptions, Store};
+use annals_workflows::Workflows;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -65,13 +67,16 @@ pub(crate) struct Definitions {
     pub projections: Projections,
     pub models: Models,
     pub relays: Relays,
+    pub workflows: Workflows,
+    runtime: Handle,
 }
 
 pub(crate) enum Edit {
     Projection(projections::Edit),
     Model(String, models::Edit),
     Relay(String, relays::Edit),
-    /// With no text, it is removed. Each model and sink needs an edit of its own.
+    Workflow(String, workflows::Edit),
+    /// With no text, it is removed. Each definition that sees events needs an edit of its own.
     Upcaster(String, Option<String>),
 }
 
@@ -81,6 +86,7 @@ impl Definitions {
         consumers: &Consumers,
         site: Site,
         relay: Relay,
+        workflows: Workflows,
         runtime: &Handle,
     ) -> Result<Arc<Self>, Error> {
         let store = consumers.store().clone();
@@ -101,10 +107,13 @@ impl Definitions {
             projections: Projections::new(consumers.clone(), runtime.clone(), clearings),
             models: Models::new(site, consumers.clone(), runtime.clone(), own.clone()),
             relays: Relays::new(relay, consumers.clone(), runtime.clone()),
+            workflows,
+            runtime: runtime.clone(),
         });
         opened.projections.clear()?;
         newest.into_values().try_for_each(|record| opened.carry_out(record))?;
         opened.models.tidy();
+        opened.workflows.tidy();
         Ok(opened)
     }
 
@@ -117,13 +126,16 @@ impl Definitions {
             + self.models.list().len()
             + self.models.upcasters().len()
             + self.relays.sinks().len()
-            + self.relays.sources().len();
+            + self.relays.sources().len()
+            + self.workflows.aggregates().len()
+            + self.workflows.sagas().len();
         if added > 0 && present + added > MOST_DEFINITIONS {
             return Err(Error::Invalid(format!(
                 "there would be more than {MOST_DEFINITIONS} definitions; remove some"
             )));
         }
         let old: Vec<_> = edits.iter().filter_map(|edit| self.stored(edit)).collect();
+        let old_workflows = old.iter().any(|record| matches!(record, Record::Aggregate(_) | Record::Saga(_)));
         old.iter().for_each(|record| self.halt(record));
         let (records, outcome) = match self.record(edits) {
             Ok(records) => (records, Ok(decided)),
@@ -131,6 +143,9 @@ impl Definitions {
         };
         // Each is carried out whatever became of the one before, since the log has them all.
         let outcomes: Vec<_> = records.into_iter().map(|record| self.carry_out(record)).collect();
+        if old_workflows {
+            self.workflows.tidy();
+        }
         outcome.and_then(|decided| outcomes.into_iter().collect::<Result<(), _>>().map(|()| decided))
     }
 
@@ -143,6 +158,29 @@ impl Definitions {
         })
     }
 
+    /// The names of the aggregates, the sagas or the sinks.
+    pub fn script_names(&self, kind: Kind) -> Vec<String> {
+        match kind {
+            Kind::Aggregate => self.workflows.aggregates().iter().map(|it| it.spec().name.clone()).collect(),
+            Kind::Saga => self.workflows.sagas().iter().map(|it| it.spec().name.clone()).collect(),
+            _ => self.relays.sinks().iter().map(|it| it.spec().name.clone()).collect(),
+        }
+    }
+
+    /// The text of one of those, and its upcasters.
+    pub fn script(&self, kind: Kind, name: &str) -> Option<(String, UpcastScripts)> {
+        match if kind == Kind::Sink {
+            self.relays.stored(kind, name)
+        } else {
+            self.stored_workflow(kind, name)
+        }? {
+            Record::Aggregate(spec) => Some((spec.text, spec.upcasters)),
+            Record::Saga(spec) => Some((spec.text, spec.upcasters)),
+            Record::Sink(spec) => Some((spec.text, spec.upcasters)),
+            _ => None,
+        }
+    }
+
     /// The record of what `edit` changes, if that exists.
     fn stored(&self, edit: &Edit) -> Option<Record> {
         match edit {
@@ -153,6 +191,7 @@ impl Definitions {
                 self.models.get(name).ok().map(|model| Record::Model(model.stored.clone()))
             }
             Edit::Relay(name, edit) => self.relays.stored(edit.kind(), name),
+            Edit::Workflow(name, edit) => self.stored_workflow(edit.kind(), name),
             Edit::Upcaster(name, _) => {
                 self.models.upcasters().remove(name).map(|text| Record::Upcaster { name: name.clone(), text })
             }
@@ -165,6 +204,11 @@ impl Definitions {
             Record::Model(stored) => self.models.halt(&stored.name),
             Record::Sink(spec) => self.relays.halt(Kind::Sink, &spec.name),
             Record::Source(spec) => self.relays.halt(Kind::Source, &spec.name),
+            Record::Saga(spec) => self
+                .workflows
+                .saga(&spec.name)
+                .iter()
+                .for_each(|saga| self.runtime.block_on(saga.consumer().halt())),
             _ => {}
         }
     }
@@ -181,6 +225,7 @@ impl Definitions {
                 }
                 Edit::Model(name, edit) => records.push(self.models.record_of(name, edit, number)?),
                 Edit::Relay(name, edit) => records.push(self.relays.record_of(name, edit, number)?),
+                Edit::Workflow(name, edit) => records.push(self.workflow_record(name, edit, number)?),
                 Edit::Upcaster(name, Some(text)) => records.push(Record::Upcaster { name, text }),
                 Edit::Upcaster(name, None) => records.push(Record::Removed { kind: UPCAST.to_owned(), name }),
             }
@@ -200,11 +245,15 @@ impl Definitions {
             Record::Model(stored) => self.models.run(stored)?,
             Record::Sink(spec) => self.relays.run_sink(*spec)?,
             Record::Source(spec) => self.relays.run_source(spec)?,
+            Record::Aggregate(spec) => self.workflows.run_aggregate(spec),
+            Record::Saga(spec) => self.workflows.run_saga(*spec)?,
             Record::Upcaster { name, text } => self.models.set_upcaster(name, Some(text)),
             Record::Removed { kind, name } => match Kind::named(&kind) {
                 Some(Kind::Projection) => self.projections.remove(&name),
                 Some(Kind::Model) => self.models.remove(&name),
                 Some(kind @ (Kind::Sink | Kind::Source)) => self.relays.remove(kind, &name),
+                Some(Kind::Aggregate) => self.workflows.remove_aggregate(&name),
+                Some(Kind::Saga) => self.runtime.block_on(self.workflows.remove_saga(&name)),
                 Some(Kind::Upcast) | None => self.models.set_upcaster(name, None),
             },
         }

@@ -3,6 +3,7 @@
 use annals_projections::{Clearing, Options};
 use annals_relay::{SinkSpec, SourceSpec};
 use annals_store::{Append, Invalid, NewEvent};
+use annals_workflows::{AggregateSpec, SagaSpec};
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
@@ -19,6 +20,8 @@ pub(super) enum Record {
     Model(Stored),
     Sink(Box<SinkSpec>),
     Source(SourceSpec),
+    Aggregate(AggregateSpec),
+    Saga(Box<SagaSpec>),
     Upcaster {
         name: String,
         text: String,
@@ -54,6 +57,8 @@ impl Record {
             Self::Upcaster { name, .. } => (Kind::Upcast, name),
             Self::Sink(spec) => (Kind::Sink, &spec.name),
             Self::Source(spec) => (Kind::Source, &spec.name),
+            Self::Aggregate(spec) => (Kind::Aggregate, &spec.name),
+            Self::Saga(spec) => (Kind::Saga, &spec.name),
             _ => return None,
         };
         Some((kind.name().to_owned(), name.clone()))
@@ -61,12 +66,10 @@ impl Record {
 
     pub fn add_to(&self, append: &mut Append) -> Result<(), Invalid> {
         let event_type = match self {
-            Self::Saved(_) | Self::Model(_) | Self::Sink(_) | Self::Source(_) | Self::Upcaster { .. } => {
-                "$DefinitionSaved"
-            }
             Self::Removed { .. } => "$DefinitionRemoved",
             Self::Clearing(_) => "$OutputClearing",
             Self::Cleared(_) => "$OutputCleared",
+            _ => "$DefinitionSaved",
         };
         let json = serde_json::to_string(self).expect("records are plain data");
         append.push(STREAM, &NewEvent::new(event_type).json(json).unlisted())

@@ -13,6 +13,9 @@ const STRUCTURED: &str = "application/cloudevents+json";
 const BATCH: &str = "application/cloudevents-batch+json";
 /// Senders differ, most of all where the specification has no binding, so each of these is read everywhere.
 const PREFIXES: [&str; 4] = ["ce-", "ce_", "cloudevents_", "cloudevents:"];
+/// Nearly every message has these, so they are not made anew for each.
+const USUAL_HEADERS: [&str; 7] =
+    ["ce-specversion", "ce-id", "ce-source", "ce-type", "ce-subject", "ce-time", "ce-datacontenttype"];
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
 /// A protocol, as far as its headers go.
@@ -115,7 +118,7 @@ impl Binding {
         self,
         event: &CloudEvent,
         mode: Mode,
-    ) -> impl Iterator<Item = (String, Cow<'_, str>)> {
+    ) -> impl Iterator<Item = (Cow<'static, str>, Cow<'_, str>)> {
         let prefix = if matches!(self, Self::Jms | Self::Kafka) { "ce_" } else { "ce-" };
         // Selectors need them in either mode.
         let attributes = if mode == Mode::Binary || self == Self::Jms { &event.attributes[..] } else { &[] };
@@ -125,7 +128,8 @@ impl Binding {
                 Cow::Borrowed(text) if self.is_escaped() => utf8_percent_encode(text, ESCAPED).into(),
                 plain => plain,
             };
-            ([prefix, name].concat(), value)
+            let usual = USUAL_HEADERS.iter().find(|header| header.strip_prefix(prefix) == Some(name));
+            (usual.map_or_else(|| [prefix, name].concat().into(), |header| Cow::Borrowed(*header)), value)
         })
     }
 

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 
 pub(crate) use binding::Mode;
@@ -19,6 +20,17 @@ const OPTIONAL: [&str; 4] = [CONTENT_TYPE, "dataschema", "subject", "time"];
 /// Servers refuse headers of more than this, and some then drop the connection with every other message on it.
 const ATTRIBUTE_BYTES: usize = 60 << 10;
 const ATTRIBUTES: usize = 256;
+const NOT_IN_URI: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'<')
+    .add(b'>')
+    .add(b'\\')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
 
 /// An event as other systems know it.
 #[derive(Clone, Debug, Default)]
@@ -86,7 +98,7 @@ fn check_attribute(name: &str, value: &Value) -> Result<(), &'static str> {
         return Err("must be named with only small letters and digits, and not `data`");
     }
     match (name, value) {
-        (_, Value::String(text)) if text.contains(char::is_control) => Err("has a control character"),
+        (_, Value::String(text)) if has_control(text) => Err("has a control character"),
         (_, Value::String(text)) if text.is_empty() && is_standard(name) => Err("is empty"),
         ("specversion", Value::String(text)) if text != "1.0" => Err("must be 1.0"),
         ("time", Value::String(text)) if text.parse::<Timestamp>().is_err() => {
@@ -102,6 +114,12 @@ fn check_attribute(name: &str, value: &Value) -> Result<(), &'static str> {
     }
 }
 
+/// Nearly all text is plain ASCII, which is checked many bytes at a time.
+fn has_control(text: &str) -> bool {
+    !text.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte))
+        && text.contains(char::is_control)
+}
+
 /// Whether the specification itself gives this name a meaning.
 pub(crate) fn is_standard(name: &str) -> bool {
     REQUIRED.contains(&name) || OPTIONAL.contains(&name) || name == "data"
@@ -110,10 +128,14 @@ pub(crate) fn is_standard(name: &str) -> bool {
 /// Whether an extension can have it as it is.
 pub(crate) fn is_plain(value: &Value) -> bool {
     match value {
-        Value::String(text) => !text.contains(char::is_control),
+        Value::String(text) => !has_control(text),
         Value::Number(number) => number.as_i64().is_some_and(|whole| i32::try_from(whole).is_ok()),
         other => other.is_boolean(),
     }
+}
+
+pub(crate) fn uri_reference(text: &str) -> String {
+    utf8_percent_encode(text, NOT_IN_URI).to_string()
 }
 
 pub(crate) fn canonical(value: &Value) -> Cow<'_, str> {

@@ -64,7 +64,7 @@ impl Sink {
         }
         if outcome.is_none_or(|outcome| outcome == Outcome::Pending) {
             let (settled, mut after) = (history.ahead(|_| true)?, history.floor().saturating_sub(1));
-            for (until, selector) in self.spec.eras() {
+            for (until, selector) in self.spec.uptake.eras() {
                 let before = Some(before.min(Position(until.saturating_add(1))));
                 let options = ReadOptions {
                     after: Some(Position(after)),
@@ -101,7 +101,9 @@ impl Sink {
     fn will_take(&self, event: &Event, history: &History) -> Result<bool, ReadError> {
         let position = event.position().0;
         let is_shown = || self.read_at(position, Selector::default()).map(|event| event.is_some());
-        Ok(position >= history.floor() && (self.is_due)(event) && (position > self.spec.since || is_shown()?))
+        Ok(position >= history.floor()
+            && (self.is_due)(event)
+            && (position > self.spec.uptake.since().0 || is_shown()?))
     }
 
     fn event_at(&self, position: u64) -> Result<Option<Event>, ReadError> {

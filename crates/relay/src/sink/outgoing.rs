@@ -4,24 +4,12 @@ use std::borrow::Cow;
 
 use annals_store::Event;
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Map, Value};
 
-use crate::cloudevent::{CONTENT_TYPE, CloudEvent, JSON, check_count, is_plain, is_standard};
+use crate::cloudevent::{CONTENT_TYPE, CloudEvent, JSON, check_count, is_plain, is_standard, uri_reference};
 
 /// Strict receivers refuse longer names.
 pub(super) const NAME_CHARS: usize = 20;
-const NOT_IN_URI: &AsciiSet = &CONTROLS
-    .add(b' ')
-    .add(b'"')
-    .add(b'<')
-    .add(b'>')
-    .add(b'\\')
-    .add(b'^')
-    .add(b'`')
-    .add(b'{')
-    .add(b'|')
-    .add(b'}');
 /// What the store has lifted into the event's own fields.
 const LIFTED: [&str; 4] = ["$correlationId", "$causationId", "$time", "$tags"];
 
@@ -40,10 +28,6 @@ pub(super) struct Seen<'a> {
     pub correlation: Option<Cow<'a, str>>,
     pub causation: Option<Cow<'a, str>>,
     pub metadata: Map<String, Value>,
-}
-
-pub(super) fn uri_reference(text: &str) -> String {
-    utf8_percent_encode(text, NOT_IN_URI).to_string()
 }
 
 impl<'a> Seen<'a> {

@@ -10,10 +10,10 @@ use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Semaphore;
 
-use super::link::Link;
 use super::outgoing::Shaped;
 use super::script::{Shaping, SinkOutline};
 use crate::cloudevent::Mode;
+use crate::link::Link;
 use crate::transport::{Outgoing, Unconfirmed};
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);

@@ -12,11 +12,10 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use rquickjs::function::Opt;
 use rquickjs::{Ctx, Exception, Function, Object, Value};
-use serde::Deserialize;
 
 use super::SINK;
-use super::outgoing::{NAME_CHARS, Seen, Shaped, uri_reference};
-use crate::cloudevent::{CONTENT_TYPE, JSON, Mode, is_json_type};
+use super::outgoing::{NAME_CHARS, Seen, Shaped};
+use crate::cloudevent::{CONTENT_TYPE, JSON, Mode, is_json_type, uri_reference};
 
 const KEYS: [&str; 7] = ["connection", "from", "start", "source", "mode", "retries", "on"];
 const EVENT_MESSAGES: usize = 1000;
@@ -42,13 +41,6 @@ pub struct SinkOutline {
     types: Vec<String>,
     has_handlers: bool,
     upcast_types: Vec<String>,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Start {
-    Now,
-    Beginning,
 }
 
 struct Script<'js> {
@@ -122,19 +114,10 @@ impl<'js> Script<'js> {
     ) -> Result<Self, ScriptError> {
         let (upcasters, sink) = (Upcasters::load(sandbox, scripts)?, sandbox.module(&file(name), text)?);
         sandbox.check_keys(&sink, &KEYS)?;
-        let on: Value = sandbox.work(|| sink.get("on"))?;
-        let handlers: HashMap<_, _> = match on.as_object() {
-            Some(on) => sandbox.functions(on, "`on`")?.into_iter().collect(),
-            None => HashMap::default(),
-        };
-        if handlers.is_empty() && !on.is_undefined() {
+        let handlers = sandbox.functions_under(&sink, "on")?;
+        if handlers.is_empty() && !sandbox.work(|| sink.get::<_, Value>("on"))?.is_undefined() {
             return Err(
                 sandbox.refuse("`on` has no handlers; add one, or leave it out to send every event as it is")
-            );
-        }
-        if let Some(name) = handlers.keys().find(|name| name.starts_with('$') && *name != "$any") {
-            return Err(
-                sandbox.refuse(format!("{name} is not a handler of a sink; there are $any and event types"))
             );
         }
 
@@ -142,10 +125,7 @@ impl<'js> Script<'js> {
         let mut handled: Vec<_> =
             handlers.keys().filter(|_| !handlers.contains_key("$any")).cloned().collect();
         handled.sort();
-        let start: Option<Start> = sandbox.setting(&sink, "start", r#""now" or "beginning""#)?;
-        let start = start.ok_or_else(|| {
-            sandbox.refuse(r#"it has no `start`; add "now", or "beginning" to send the past too"#)
-        })?;
+        let starts_now = Selection::starts_now(sandbox, &sink)?;
         let connection = sandbox.setting(&sink, "connection", "a name from the server's config file")?;
         let outline = SinkOutline {
             name: name.to_owned(),
@@ -155,7 +135,7 @@ impl<'js> Script<'js> {
                 sandbox.refuse("it has no `connection`; name one from the server's config file")
             })?,
             selector: upcasters.narrow(&from, handled),
-            starts_now: start == Start::Now,
+            starts_now,
             mode: sandbox.setting(&sink, "mode", r#""binary" or "structured""#)?,
             retries: sandbox.setting(&sink, "retries", "a whole number")?,
             source: sandbox

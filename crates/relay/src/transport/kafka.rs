@@ -85,7 +85,7 @@ impl Sender {
 #[async_trait]
 impl Transport for Sender {
     async fn send(&self, Outgoing { message, mode, stream, .. }: Outgoing<'_>) -> Result<(), Unconfirmed> {
-        let content_type = mode.content_type(message).map(|given| ("content-type".to_owned(), given.into()));
+        let content_type = mode.content_type(message).map(|given| ("content-type".into(), given.into()));
         let headers = Binding::Kafka.headers(message, mode).chain(content_type);
         let headers = headers.fold(OwnedHeaders::new(), |headers, (key, value)| {
             headers.insert(Header { key: &key, value: Some(&*value) })

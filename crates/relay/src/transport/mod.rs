@@ -13,6 +13,7 @@ use std::time::Duration;
 use annals_connections::{Broker, Connection, Protocol};
 use annals_store::{Timestamp, Uuid};
 use async_trait::async_trait;
+use bytes::Bytes;
 
 use crate::cloudevent::{Binding, CloudEvent, Mode, Wire};
 
@@ -36,7 +37,7 @@ pub(crate) struct Outgoing<'a> {
 
 /// Why a message was not confirmed.
 #[derive(Clone, Debug)]
-pub(crate) enum Unconfirmed {
+pub enum Unconfirmed {
     /// The connection is of no more use. The message may have arrived.
     Broken(String),
     /// It may be taken later. With a time, nothing is to be sent for that long.
@@ -45,11 +46,26 @@ pub(crate) enum Unconfirmed {
     Lasting(String),
 }
 
+/// What the receiver of a command has said.
+pub enum Answer {
+    /// It has the command, and will tell the outcome as an event.
+    Later,
+    /// It has carried it out, and answers with this.
+    Done(Bytes),
+    /// It refuses it for a reason of its business, and answers with this.
+    Rejected(Bytes),
+}
+
 /// One connection that sends. The caller bounds each wait, and has one message of a stream under way at a time.
 #[async_trait]
 pub(crate) trait Transport: Send + Sync {
     /// Returns once the receiver has taken charge of the message.
     async fn send(&self, outgoing: Outgoing<'_>) -> Result<(), Unconfirmed>;
+
+    /// The same for a command.
+    async fn ask(&self, outgoing: Outgoing<'_>) -> Result<Answer, Unconfirmed> {
+        self.send(outgoing).await.map(|()| Answer::Later)
+    }
 }
 
 /// One connection that receives. After an error it is dropped, and what it has not confirmed comes again, in order.

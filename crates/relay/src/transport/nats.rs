@@ -1,5 +1,6 @@
 //! NATS JetStream. Annals makes no stream, and a durable consumer for each source.
 
+use std::borrow::Cow;
 use std::error::Error as _;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::context::{PublishError, PublishErrorKind};
 use async_nats::jetstream::message::Acker;
 use async_nats::jetstream::{self, Context, ErrorCode};
-use async_nats::{ConnectOptions, HeaderMap, Subject};
+use async_nats::{ConnectOptions, HeaderMap, HeaderName, Subject};
 use async_trait::async_trait;
 use futures_util::StreamExt;
 
@@ -79,9 +80,10 @@ impl Sender {
 impl Transport for Sender {
     async fn send(&self, Outgoing { message, mode, key, run, .. }: Outgoing<'_>) -> Result<(), Unconfirmed> {
         let mut headers = HeaderMap::new();
-        Binding::Nats
-            .headers(message, mode)
-            .for_each(|(name, value)| headers.insert(name, value.into_owned()));
+        Binding::Nats.headers(message, mode).for_each(|(name, value)| match name {
+            Cow::Borrowed(name) => headers.insert(HeaderName::from_static(name), value.into_owned()),
+            Cow::Owned(name) => headers.insert(name, value.into_owned()),
+        });
         if let (Mode::Structured, Some(content_type)) = (mode, mode.content_type(message)) {
             headers.insert("Content-Type", content_type);
         }

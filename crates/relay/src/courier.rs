@@ -1,0 +1,87 @@
+//! Sends sagas' commands over a connection, as CloudEvents in binary mode.
+
+use std::time::Duration;
+
+use annals_store::{Timestamp, Uuid};
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+
+use crate::Relay;
+use crate::cloudevent::{Binding, CONTENT_TYPE, CloudEvent, JSON, Mode, uri_reference};
+use crate::link::Link;
+use crate::transport::{Answer, Outgoing, Unconfirmed};
+
+/// How many commands are under way. Over HTTP each takes a connection.
+const WEBHOOK_ROOM: usize = 64;
+const BROKER_ROOM: usize = 1000;
+
+/// A command for another system. It is the same on every try.
+pub struct RemoteCommand {
+    /// Also its idempotency key.
+    pub id: Uuid,
+    /// The saga's name.
+    pub sender: String,
+    /// Its type.
+    pub name: String,
+    /// What it is about.
+    pub subject: String,
+    /// JSON.
+    pub data: Bytes,
+    /// When it was decided on.
+    pub time: Timestamp,
+    /// The business transaction that it is part of.
+    pub correlation: Option<String>,
+    /// The event that led to it.
+    pub causation: Option<Uuid>,
+    /// Where its outcome is to go.
+    pub reply_to: Option<String>,
+}
+
+/// One saga's use of one connection.
+pub struct Courier {
+    link: Link,
+    turns: Semaphore,
+}
+
+impl Relay {
+    /// It connects when it is first used. The error says why nothing can be sent over that connection.
+    pub fn courier(&self, connection: &str) -> Result<Courier, String> {
+        let (link, binding) = self.link(connection)?;
+        Ok(Courier {
+            link,
+            turns: Semaphore::new(if binding == Binding::Http { WEBHOOK_ROOM } else { BROKER_ROOM }),
+        })
+    }
+}
+
+impl Courier {
+    /// Makes one try when its turn comes, and waits `patience` for the answer.
+    pub async fn send(&self, command: &RemoteCommand, patience: Duration) -> Result<Answer, Unconfirmed> {
+        let _turn = self.turns.acquire().await;
+        self.link.rested().await;
+        let mut message = CloudEvent { data: command.data.clone(), has_json: true, ..CloudEvent::default() };
+        for (name, value) in [
+            ("specversion", Some("1.0".to_owned())),
+            ("id", Some(command.id.to_string())),
+            ("source", Some(uri_reference(&format!("/annals/{}", command.sender)))),
+            ("type", Some(command.name.clone())),
+            ("subject", Some(command.subject.clone())),
+            ("time", Some(command.time.to_string())),
+            (CONTENT_TYPE, Some(JSON.to_owned())),
+            ("correlationid", command.correlation.clone()),
+            ("causationid", command.causation.map(|id| id.to_string())),
+            ("replyto", command.reply_to.clone()),
+        ] {
+            value.into_iter().for_each(|value| message.set(name, value));
+        }
+        message.check().map_err(|cause| Unconfirmed::Lasting(format!("it cannot be a message: {cause}")))?;
+        let outgoing = Outgoing {
+            message: &message,
+            mode: Mode::Binary,
+            stream: &command.subject,
+            key: command.id,
+            run: 0,
+        };
+        self.link.exchange(outgoing, Some(patience)).await
+    }
+}
