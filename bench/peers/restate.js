@@ -5,6 +5,13 @@ import process from "node:process";
 
 import { createEndpointHandler, object, service } from "@restatedev/restate-sdk";
 
+// The SDK uses this, and Node 20 lacks it.
+Promise.withResolvers ??= () => {
+  const parts = {};
+  parts.promise = new Promise((resolve, reject) => Object.assign(parts, { resolve, reject }));
+  return parts;
+};
+
 const counter = object({
   name: "counter",
   handlers: {

@@ -11,10 +11,10 @@ use crate::contenders::Http;
 use crate::report::{Goal, Row};
 use crate::servers::{self, Server};
 
-const LOCAL: &str = "Annals, on aggregates";
-const REMOTE: &str = "Annals, over HTTP";
-const CALLS: &str = "Restate, on objects";
-const RUNS: &str = "Restate, journal only";
+const LOCAL: &str = "Annals on aggregates";
+const REMOTE: &str = "Annals over HTTP";
+const CALLS: &str = "Restate on objects";
+const RUNS: &str = "Restate with a journal only";
 const COUNTERS: u64 = 1000;
 
 pub async fn measure(args: &Args) -> Result<Vec<Row>> {

@@ -176,13 +176,7 @@ impl Server {
                 "--log-filter",
                 "error",
             ])
-            .args([
-                "--default-num-partitions",
-                &std::env::var("PARTS").unwrap_or("1".into()),
-                "--bind-port",
-                &free_port()?.to_string(),
-                "--base-dir",
-            ])
+            .args(["--default-num-partitions", "1", "--bind-port", &free_port()?.to_string(), "--base-dir"])
             .arg(data)
             .env("RESTATE_DISABLE_TELEMETRY", "true")
             .env("RESTATE_ADMIN__BIND_ADDRESS", format!("127.0.0.1:{admin}"));

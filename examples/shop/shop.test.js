@@ -70,4 +70,9 @@ export default {
     when: { wait: "1h" },
     then: { events: [], sagas: { checkout: { "order-1": { status: "failed" } } } },
   },
+  "an order is shipped if the service turns out to have taken it": {
+    given: [lamps, deposit(100), place(), { wait: "1h" }],
+    when: { answer: "ship", data: { parcel: "p1" } },
+    then: { states: { "order-1": { status: "shipped" }, "account-7": { balance: 60 } } },
+  },
 };

@@ -222,6 +222,26 @@ def test_a_command_at_fault_stores_nothing_and_changes_nothing(annals, body, wor
     assert annals.state("x/1") == {"n": 2}
 
 
+@pytest.mark.parametrize(
+    ("handler", "state"),
+    [
+        ("T: (s) => ({ b: s.a })", {"b": [1, 2]}),
+        ("T(s) { return { b: s.a.map((n) => n) } }", {"b": [1, 2]}),
+        ("T: (s) => { return {} }", {}),
+        ("T: (s, { data }) => (s.a = data)", {"a": {"a": 3}}),
+        ("T: (s) => s.a.push(3)", {"a": [1, 2, 3]}),
+        ("T: (s) => Object.assign(s, { a: 1 })", {"a": 1}),
+        ("T: (s) => s.a.splice(0, 1)", None),
+        ("T: (s, { data }) => data", None),
+    ],
+)
+def test_what_a_handler_returns_is_the_state_only_if_it_plainly_means_that(annals, handler, state):
+    commands = "commands: { Do: () => ({ type: 'T', data: { a: 3 } }) }"
+    annals.apply("x.aggregate.js", f"initial: () => ({{ a: [1, 2] }}), {commands}, on: {{ {handler} }}")
+    answer = annals.command("x/1/Do")[1]
+    assert "in braces" in answer["detail"] if state is None else annals.state("x/1") == state
+
+
 def test_a_command_has_its_context_and_a_state_keeps_what_json_would_not(annals):
     annals.apply(
         "x.aggregate.js",

@@ -173,6 +173,84 @@ def test_an_unknown_outcome_fails_the_instance_until_it_is_known(service, annals
     assert len(set(service.keys())) == 1 and annals.state("account/7") == {"balance": 100}
 
 
+@pytest.mark.parametrize(
+    ("ship", "status", "balance"), [("", "completed", 95), ("undo() {}", "compensated", 100)]
+)
+def test_a_step_that_turns_out_to_be_applied_is_undone_or_else_gone_on_from(
+    service, annals, ship, status, balance
+):
+    service.answers = [None]
+    checkout(annals, f"deadline: '600ms', {ship}")
+    annals.instance("s/job-1", "failed")
+    annals.restart()
+    service.answers = [200]
+    annals.run("saga", "retry", "s", "--all")
+    assert annals.instance("s/job-1", status)["error"] is None and annals.state("account/7") == {
+        "balance": balance
+    }
+
+
+def test_calls_that_hang_hold_up_no_other_instance_and_one_that_never_left_has_timed_out(service, annals):
+    service.answers = [lambda: 200 if threading.current_thread().is_well else service.hang()]
+
+    def answer(headers, body):
+        threading.current_thread().is_well = headers["ce-subject"] == "job-2"
+        return service.next_answer(headers, body)
+
+    service.answer = answer
+    annals.apply(
+        "s.saga.js",
+        f"""{SAGA}, on: {{ Asked(saga, {{ data }}) {{ for (let n = 0; n < data; n++) {SHIP} }} }},
+        steps: {{ ship: {{ deadline: "5s", timeout: "1m", done: (saga) => saga.complete(), timedOut() {{}} }} }}""",
+    )
+    tell(annals, "Asked", data=600)
+    eventually(lambda: len(service.requests) >= 128)
+    tell(annals, "Asked", "job-2", data=1)
+    annals.instance("s/job-2", "completed")
+    instance = annals.instance(
+        "s/job-1", holds=lambda it: {status for _, status in steps(it)} == {"unknown", "timedOut"}
+    )
+    assert not {step["key"] for step in instance["steps"] if step["status"] == "timedOut"} & set(
+        service.keys()
+    )
+
+
+def test_a_misspelt_command_is_sent_anew_by_corrected_code_and_an_instance_can_be_given_up(annals):
+    def saga(name):
+        keys = f"{SAGA}, on: {{ Asked: (saga) => {PAY} }}, steps: {{ pay: {{ {REFUND} }} }}"
+        annals.apply("s.saga.js", keys.replace(f"'{name}'", "'Misspelt'"))
+
+    saga("Withdraw")
+    tell(annals, "Asked")
+    assert "has no command Misspelt" in annals.instance("s/job-1", "paused")["error"]
+    saga("Deposit")
+    annals.run("saga", "resume", "s", "job-1")
+    annals.instance("s/job-1", holds=lambda instance: steps(instance) == [("pay", "done")])
+    annals.run("saga", "compensate", "s", "job-1", "--yes")
+    annals.instance("s/job-1", "failed")
+    saga("")
+    annals.run("saga", "retry", "s", "job-1")
+    annals.instance("s/job-1", "compensated")
+    assert annals.state("account/7") == {"balance": 100}
+
+
+def test_a_last_command_that_is_not_carried_out_is_on_show(service, annals):
+    service.answers = [422]
+    annals.apply("s.saga.js", f"{SAGA}, on: {{ Asked(saga) {{ {SHIP}; saga.complete() }} }}")
+    tell(annals, "Asked")
+    eventually(lambda: "the step ship" in str(annals.call("/v1/sagas/s?status=completed")))
+
+
+def test_instances_that_hang_in_the_engine_are_paused_and_the_others_go_on(annals):
+    hang = "Array.prototype.reverse.call({ length: 2 ** 40 })"
+    annals.apply(
+        "s.saga.js", f"{SAGA}, on: {{ Asked: (saga) => saga.key === 'job-2' ? saga.complete() : {hang} }}"
+    )
+    annals.append(*({"stream": f"job-{n}", "type": "Asked"} for n in range(3)))
+    annals.instance("s/job-2", "completed")
+    assert [one["status"] for one in annals.call("/v1/sagas/s")] == ["paused", "paused", "completed"]
+
+
 def test_steps_are_undone_in_reverse_and_an_undo_that_fails_can_be_retried(service, annals):
     annals.apply(
         "s.saga.js",

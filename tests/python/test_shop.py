@@ -23,7 +23,7 @@ def rehearse(folder):
 
 def test_its_own_tests_pass():
     code, printed = rehearse(SHOP)
-    assert code == 0 and "All 9 passed" in printed and "news.sink.js is left out" in printed
+    assert code == 0 and "All 10 passed" in printed and "news.sink.js is left out" in printed
 
 
 @pytest.mark.parametrize(
@@ -48,6 +48,7 @@ def test_its_own_tests_pass():
             "then: {}",
             "`then` checks nothing",
         ),
+        ("shop.test.js", "balance: 60", "balance: undefined", "balance is 60, and should be null"),
         ("shop.test.js", "states:", "state:", "unknown field `state`"),
     ],
 )

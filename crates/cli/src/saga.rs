@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::client::{self, Client, escaped};
 use crate::output::{self, Format};
+use crate::prompt;
 
 const STATUSES: [&str; 7] =
     ["waiting", "running", "completed", "compensating", "compensated", "paused", "failed"];
@@ -49,6 +50,13 @@ enum Action {
     Resume(Several),
     /// Try again what has failed in an instance
     Retry(Several),
+    /// Give an instance up, and undo its steps
+    Compensate {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        consent: prompt::Consent,
+    },
 }
 
 #[derive(clap::Args)]
@@ -97,6 +105,10 @@ pub fn run(Args { action, client, output }: Args) -> Result<()> {
             return show(&output, &client.send(Method::GET, &path(&saga, &key), None)?);
         }
         Action::Pause(Which { saga, key }) => ("pause", saga, vec![key]),
+        Action::Compensate { which: Which { saga, key }, consent } => {
+            consent.ask(&format!("steps of {key} will be undone"))?;
+            ("compensate", saga, vec![key])
+        }
         Action::Resume(several) => ("resume", several.saga.clone(), several.keys(&client, "paused")?),
         Action::Retry(several) => ("retry", several.saga.clone(), several.keys(&client, "failed")?),
     };

@@ -52,9 +52,9 @@ pub async fn show(
     Ok(json::response(&session.saga_instance(&saga, &key).await?))
 }
 
-/// Pause, resume or retry a saga's instance
+/// Pause, resume, retry or give up a saga's instance
 #[utoipa::path(post, path = "/v1/sagas/{saga}/{key}/{action}", operation_id = "control_saga_instance",
-    params(("saga" = String, Path), ("key" = String, Path), ("action" = String, Path, description = "`pause`, `resume` or `retry`")),
+    params(("saga" = String, Path), ("key" = String, Path), ("action" = String, Path, description = "`pause`, `resume`, `retry` or `compensate`")),
     responses((status = 200, description = "The instance afterwards", body = Object)),
 )]
 pub async fn intervene(
@@ -69,10 +69,11 @@ pub async fn intervene(
         "pause" => Intervention::Pause,
         "resume" => Intervention::Resume,
         "retry" => Intervention::Retry,
+        "compensate" => Intervention::Compensate,
         _ => {
             return Err(Problem::new(
                 StatusCode::NOT_FOUND,
-                format!("{action:?} is not pause, resume or retry"),
+                format!("{action:?} is not pause, resume, retry or compensate"),
             ));
         }
     };

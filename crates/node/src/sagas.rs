@@ -24,7 +24,7 @@ impl Session {
         self.instance_of(self.saga(name).await?, key).await
     }
 
-    /// Pauses, resumes or retries an instance, and returns it as it is afterwards.
+    /// Pauses, resumes, retries or gives up an instance, and returns it as it is afterwards.
     pub async fn intervene(
         &self,
         name: &str,

@@ -1,10 +1,11 @@
 //! Sends sagas' commands over a connection, as CloudEvents in binary mode.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use annals_store::{Timestamp, Uuid};
 use bytes::Bytes;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Relay;
 use crate::cloudevent::{Binding, CONTENT_TYPE, CloudEvent, JSON, Mode, uri_reference};
@@ -12,8 +13,10 @@ use crate::link::Link;
 use crate::transport::{Answer, Outgoing, Unconfirmed};
 
 /// How many commands are under way. Over HTTP each takes a connection.
-const WEBHOOK_ROOM: usize = 64;
-const BROKER_ROOM: usize = 1000;
+const ROOM: usize = 512;
+/// A quick receiver is best served by fewer at a time. A try that takes longer than this no longer counts among those.
+const QUICK_WEBHOOK_ROOM: usize = 64;
+const QUICK: Duration = Duration::from_millis(100);
 
 /// A command for another system. It is the same on every try.
 pub struct RemoteCommand {
@@ -40,25 +43,46 @@ pub struct RemoteCommand {
 /// One saga's use of one connection.
 pub struct Courier {
     link: Link,
-    turns: Semaphore,
+    room: Semaphore,
+    quick_room: Semaphore,
+}
+
+/// The right to make one try.
+pub struct Turn<'a> {
+    link: &'a Link,
+    _place: SemaphorePermit<'a>,
+    quick_place: SemaphorePermit<'a>,
 }
 
 impl Relay {
     /// It connects when it is first used. The error says why nothing can be sent over that connection.
     pub fn courier(&self, connection: &str) -> Result<Courier, String> {
         let (link, binding) = self.link(connection)?;
-        Ok(Courier {
-            link,
-            turns: Semaphore::new(if binding == Binding::Http { WEBHOOK_ROOM } else { BROKER_ROOM }),
-        })
+        let quick_room = Semaphore::new(if binding == Binding::Http { QUICK_WEBHOOK_ROOM } else { ROOM });
+        Ok(Courier { link, room: Semaphore::new(ROOM), quick_room })
+    }
+
+    /// The same error, with nothing made.
+    pub fn check_connection(&self, connection: &str) -> Result<(), String> {
+        self.link(connection).map(drop)
     }
 }
 
 impl Courier {
-    /// Makes one try when its turn comes, and waits `patience` for the answer.
-    pub async fn send(&self, command: &RemoteCommand, patience: Duration) -> Result<Answer, Unconfirmed> {
-        let _turn = self.turns.acquire().await;
-        self.link.rested().await;
+    /// Waits until there is room.
+    pub async fn turn(&self) -> Turn<'_> {
+        let open = "it is never closed";
+        Turn {
+            link: &self.link,
+            _place: self.room.acquire().await.expect(open),
+            quick_place: self.quick_room.acquire().await.expect(open),
+        }
+    }
+}
+
+impl Turn<'_> {
+    /// Waits `patience` for the answer.
+    pub async fn send(self, command: &RemoteCommand, patience: Duration) -> Result<Answer, Unconfirmed> {
         let mut message = CloudEvent { data: command.data.clone(), has_json: true, ..CloudEvent::default() };
         for (name, value) in [
             ("specversion", Some("1.0".to_owned())),
@@ -82,6 +106,11 @@ impl Courier {
             key: command.id,
             run: 0,
         };
-        self.link.exchange(outgoing, Some(patience)).await
+        let mut exchange = pin!(self.link.exchange(outgoing, Some(patience)));
+        if let Ok(answer) = tokio::time::timeout(QUICK, &mut exchange).await {
+            return answer;
+        }
+        drop(self.quick_place);
+        exchange.await
     }
 }

@@ -22,7 +22,7 @@ use futures_util::FutureExt;
 use tokio::runtime::Handle;
 
 pub use cloudevent::{Binding, CloudEvent, Wire};
-pub use courier::{Courier, RemoteCommand};
+pub use courier::{Courier, RemoteCommand, Turn};
 pub use incoming::{Incoming, Taken, take_all};
 pub use outbox::{Database, outbox_schema};
 pub use sink::{Logged, SINK, Sink, SinkOutline, SinkSpec};

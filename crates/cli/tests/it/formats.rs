@@ -65,6 +65,26 @@ fn the_sinks_and_sources_of_version_1_keep_their_deliveries_and_know_what_has_co
 }
 
 #[test]
+fn the_keys_and_sagas_of_version_1_still_hold() {
+    let server = serve("1-workflows", &[]);
+    let add =
+        |key, body| server.send("POST", "/v1/aggregates/a/1/commands/Add", &[("idempotency-key", key)], body);
+    assert_eq!(add("yes", r#"{"n": 3}"#).ok()["revision"], 0);
+    add("no", r#"{"n": 1}"#).problem(409, &["another command"]);
+    server.send("POST", "/v1/aggregates/a/1/reverse/0", &[], "").problem(409, &["already"]);
+
+    let statuses = || each(&server.run_json(&["saga", "list", "s"]), "status");
+    assert_eq!(statuses(), json!(["paused", "waiting"]));
+    assert_eq!(
+        server.get("/v1/sagas/s/job-1").ok()["steps"][0]["key"],
+        "8ca5c89f-e396-86d2-9df3-7ef56191c975"
+    );
+    server.run(&["saga", "resume", "s", "job-1"]);
+    server.eventually(|| (statuses()[0] == "compensated").then_some(()));
+    assert_eq!(server.get("/v1/aggregates/a/2").ok(), json!({"state": {"total": 0}, "revision": 1}));
+}
+
+#[test]
 fn the_users_tokens_and_groups_of_version_1_still_load() {
     let server = serve("1", &[("ANNALS_TLS", "true")]);
 

@@ -110,8 +110,11 @@ impl Case {
         inspect(file, text, |sandbox, cases| {
             let cases =
                 sandbox.work(|| cases.props::<String, rquickjs::Value>().collect::<Result<Vec<_>, _>>())?;
+            // JSON would drop what is undefined, and a check with it.
+            let code = "(it) => ({ ...it, then: JSON.parse(JSON.stringify(it?.then ?? {}, (_, value) => value ?? null)) })";
+            let with_nulls: rquickjs::Function = sandbox.work(|| sandbox.host_code("case.js", code))?;
             let case = |(name, value): (String, _)| {
-                let json = sandbox.work(|| to_json(&value))?;
+                let json = sandbox.work(|| to_json(&with_nulls.call((value,))?))?;
                 Self::read(&name, &json).map_err(|cause| sandbox.refuse(format!("in {name:?}, {cause}")))
             };
             cases.into_iter().map(case).collect()

@@ -1,5 +1,6 @@
 //! A sink's task: it takes events from the runtime, has them shaped, and sends each until it is confirmed or parked.
 
+use std::hash::Hasher;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,9 @@ use annals_consumers::{Backoff, Delivery, Message, Outcome, Remote, Ticket};
 use annals_store::{Event, Timestamp, Uuid};
 use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
+use siphasher::sip128::{Hasher128, SipHasher13};
 use tokio::sync::Semaphore;
+use tokio::task::coop::unconstrained;
 
 use super::outgoing::Shaped;
 use super::script::{Shaping, SinkOutline};
@@ -50,7 +53,8 @@ impl Pump {
                         tracing::warn!(sink = pump.outline.name, warning, "an event was not sent as it is");
                         warned = Some(());
                     }
-                    sending.extend(batch.into_iter().map(|(taken, shaped)| pump.deliver(taken, shaped)));
+                    // They would share one task's budget, and once that was spent, each would be polled again and again for nothing.
+                    sending.extend(batch.into_iter().map(|(taken, shaped)| unconstrained(pump.deliver(taken, shaped))));
                 }
                 Some(first) = sending.next() => {
                     let settled: Vec<_> = [first].into_iter().chain(std::iter::from_fn(|| sending.next().now_or_never()?)).collect();
@@ -90,6 +94,14 @@ impl Pump {
         shaped
     }
 
+    fn key(&self, event: &Event, place: usize) -> Uuid {
+        let mut hasher = SipHasher13::new_with_key(event.id().as_bytes());
+        [self.outline.name.as_bytes(), &event.position().0.to_le_bytes(), &(place as u64).to_le_bytes()]
+            .into_iter()
+            .for_each(|part| hasher.write(part));
+        uuid::Builder::from_custom_bytes(hasher.finish128().as_bytes()).into_uuid()
+    }
+
     async fn deliver(
         &self,
         Message { event, ticket, .. }: Message,
@@ -123,8 +135,7 @@ impl Pump {
             delivery.attempts = delivery.attempts.saturating_add(1);
             let unconfirmed = loop {
                 let Some(message) = messages.get(place) else { return settled(Outcome::Delivered, delivery) };
-                let name = format!("{}.{}.{place}", self.outline.name, event.position());
-                let (stream, key) = (event.stream(), Uuid::new_v5(&event.id(), name.as_bytes()));
+                let (stream, key) = (event.stream(), self.key(&event, place));
                 match self.link.send(Outgoing { message, mode: self.mode, stream, key, run: self.run }).await
                 {
                     Ok(()) => place += 1,

@@ -88,7 +88,13 @@ impl Transport for Sender {
             headers.insert("Content-Type", content_type);
         }
         // The stream drops a message whose id it has seen, and a reset is meant to send it again.
-        headers.insert(async_nats::header::NATS_MESSAGE_ID, format!("{key}.{run}"));
+        headers.insert(
+            async_nats::header::NATS_MESSAGE_ID,
+            Uuid::from_u128(key.as_u128() ^ u128::from(run))
+                .hyphenated()
+                .encode_lower(&mut Uuid::encode_buffer())
+                .to_owned(),
+        );
         let sent = self.context.publish_with_headers(self.subject.clone(), headers, mode.body(message)).await;
         sent.map_err(|error| self.unconfirmed(error))?
             .await

@@ -46,14 +46,25 @@
     }
   };
 
+  const ARROW = /^(?:\([^]*?\)|[\w$]+)\s*=>\s*([^]*)/;
+  const BLOCK_OR_LITERAL = /^\(*\s*[{[]/;
+  const ASSIGNMENT = /^\(*\s*[\w$]+(?:\.[\w$]+|\[[^\]]*\])+\s*(?:\?\?|\|\|)?=(?![=>])/;
+  /** @type {Map<Function, string>} */
+  const bodies = new Map();
+
   /**
-   * An arrow function that changes the state returns whatever it assigned, so only a whole state counts as a new one.
-   * @type {(state: any, returned: any) => unknown}
+   * An arrow function with no braces returns whatever its change gave, such as the items that it removed. So an object counts
+   * as the new state only if it is plain from the handler's text that it is meant to.
+   * @type {(state: unknown, returned: unknown, handler: Function, type: string) => unknown}
    */
-  const nextState = (state, returned) => {
+  const nextState = (state, returned, handler, type) => {
     if (typeof state !== "object" || state === null) return returned;
-    if (typeof returned !== "object" || returned === null || returned.constructor !== state.constructor) return state;
-    return Array.isArray(state) || Object.keys(state).every((key) => key in returned) ? returned : state;
+    if (typeof returned !== "object" || returned === null || returned === state) return state;
+    if (!bodies.has(handler)) bodies.set(handler, ARROW.exec(String(handler))?.[1] ?? "{");
+    const body = bodies.get(handler) ?? "";
+    if (BLOCK_OR_LITERAL.test(body)) return returned;
+    if (ASSIGNMENT.test(body) || returned instanceof Map || returned instanceof Set) return state;
+    throw new TypeError(`the handler of ${type} gives an object that may or may not be the new state; put its body in braces, with \`return\` if it is`);
   };
 
   return { runCommand, nextState };

@@ -116,6 +116,8 @@ pub struct Aggregate {
     shards: Vec<mpsc::UnboundedSender<Job>>,
     hasher: RandomState,
     room: Arc<Semaphore>,
+    /// The names of its commands, in order, unless it no longer loads.
+    commands: Option<Vec<String>>,
 }
 
 /// What each of an aggregate's shards has.
@@ -139,7 +141,7 @@ pub fn stream_of(name: &str, id: &str) -> String {
 impl AggregateSpec {
     /// Loads its script, and stores nothing. This blocks.
     pub fn check(&self) -> Result<(), ScriptError> {
-        script::check(self.clone())
+        script::check(self.clone()).map(drop)
     }
 }
 
@@ -169,9 +171,10 @@ impl Aggregates {
 }
 
 impl Workflows {
-    /// Runs an aggregate, in place of any with its name.
+    /// Runs an aggregate, in place of any with its name. This blocks while its script loads.
     pub fn run_aggregate(&self, spec: AggregateSpec) {
         let (store, name) = (self.consumers.store().clone(), spec.name.clone());
+        let commands = script::check(spec.clone()).ok();
         let count = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_SHARDS);
         let (version, snapshots) =
             (Uuid::new_v5(&store.id(), json(&spec).as_bytes()), self.snapshots.clone());
@@ -183,10 +186,10 @@ impl Workflows {
             jobs
         };
         let (shards, room) = ((0..count).map(shard).collect(), Arc::new(Semaphore::new(WAITING_KIB)));
-        self.aggregates
-            .0
-            .write()
-            .insert(name, Arc::new(Aggregate { context, shards, hasher: RandomState::default(), room }));
+        self.aggregates.0.write().insert(
+            name,
+            Arc::new(Aggregate { context, shards, hasher: RandomState::default(), room, commands }),
+        );
     }
 
     /// Its events stay.
@@ -213,6 +216,16 @@ impl Aggregate {
 
     pub(crate) fn version(&self) -> Uuid {
         self.context.version
+    }
+
+    pub(crate) fn check(&self, command: &str) -> Result<(), CommandError> {
+        let lacking = self
+            .commands
+            .as_ref()
+            .filter(|known| known.binary_search_by(|known| (**known).cmp(command)).is_err());
+        lacking.map_or(Ok(()), |known| {
+            Err(CommandError::NoCommand { name: command.to_owned(), known: known.clone() })
+        })
     }
 
     /// Queues a command at once, so those for one id are decided in the order of these calls. Dropping the future does not cancel it.

@@ -48,7 +48,8 @@ pub(super) fn file(name: &str) -> String {
     format!("{name}.{AGGREGATE}.js")
 }
 
-pub(super) fn check(spec: AggregateSpec) -> Result<(), ScriptError> {
+/// Returns the names of its commands, in order. This blocks.
+pub(super) fn check(spec: AggregateSpec) -> Result<Vec<String>, ScriptError> {
     if spec.name.contains('-') {
         return Err(ScriptError::new(
             &file(&spec.name),
@@ -56,7 +57,7 @@ pub(super) fn check(spec: AggregateSpec) -> Result<(), ScriptError> {
         ));
     }
     let mut worker = Worker::start(&file(&spec.name), &EVENT_FIELDS, move |sandbox, requests| {
-        requests.answer(|()| Script::load(sandbox, &spec).map(drop));
+        requests.answer(|()| Script::load(sandbox, &spec).map(|script| script.command_names()));
     })?;
     worker.ask(()).map_err(|lost| lost.error)?
 }
@@ -97,6 +98,12 @@ impl<'a, 'js> Script<'a, 'js> {
         Ok(script)
     }
 
+    fn command_names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.commands.keys().cloned().collect();
+        names.sort();
+        names
+    }
+
     /// `known` has the events of each selector that it has asked for so far.
     pub fn decide(
         &self,
@@ -107,11 +114,10 @@ impl<'a, 'js> Script<'a, 'js> {
         now: &str,
         known: &Object<'js>,
     ) -> Result<Said, CommandError> {
-        let Some(function) = self.commands.get(name) else {
-            let mut known: Vec<_> = self.commands.keys().cloned().collect();
-            known.sort();
-            return Err(CommandError::NoCommand { name: name.to_owned(), known });
-        };
+        let function = self
+            .commands
+            .get(name)
+            .ok_or_else(|| CommandError::NoCommand { name: name.to_owned(), known: self.command_names() })?;
         let (sandbox, user) = (self.sandbox, command.user.as_deref());
         let data = sandbox.work(|| parse(sandbox.ctx(), data.as_bytes()))?;
         let said = sandbox.call(
@@ -148,7 +154,11 @@ impl<'a, 'js> Script<'a, 'js> {
         })?;
         match self.sandbox.call(limits::CALL_TIME, handler, (state.clone(), event.clone()))? {
             returned if returned.is_undefined() => Ok(state),
-            returned => self.sandbox.call(limits::CALL_TIME, &self.next_state, (state, returned)),
+            returned => self.sandbox.call(
+                limits::CALL_TIME,
+                &self.next_state,
+                (state, returned, handler.clone(), event_type),
+            ),
         }
     }
 

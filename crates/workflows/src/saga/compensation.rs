@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::ids::STEP_PLACES;
 use super::instance::{Reply, Status, Step, StepStatus};
 use super::progress::{Mishap, Turn};
 use super::requests::Order;
@@ -77,9 +78,10 @@ impl Turn<'_, '_> {
         }
         let given = Some(script.json_of(&returned)?).filter(|json| json != "null");
         let order = given.map(|json| Order::read(&json)).transpose().map_err(|cause| refuse(&cause))?;
-        if order.is_some() && self.instance.steps.len() > usize::from(u16::MAX) {
+        if order.is_some() && self.instance.steps.len() == STEP_PLACES {
             return Err(script.sandbox.refuse("the instance has been retried too often").into());
         }
+        order.iter().try_for_each(|order| self.check(order))?;
         self.carry_out(called)?;
         match order {
             Some(order) => self.send(name, order, Some(place)),
@@ -97,23 +99,38 @@ impl Turn<'_, '_> {
         let Step { name, status, reply, undoes: Some(undone), .. } = &self.instance.steps[place] else {
             return;
         };
-        if *status == StepStatus::Done {
-            let undone = *undone;
-            return self.instance.step_mut(undone).status = StepStatus::Undone;
-        }
         let reason = match reply {
             Some(Reply::Json(json)) => json.get().chars().take(QUOTED_CHARS).collect(),
             Some(Reply::Event(position)) => format!("see the event at position {position}"),
             _ => String::new(),
         };
-        self.fail(format!("the undo of the step {name} was rejected: {reason}"));
+        match (*status, *undone) {
+            (StepStatus::Done, undone) => self.instance.step_mut(undone).status = StepStatus::Undone,
+            (StepStatus::Rejected, _) => {
+                self.fail(format!("the undo of the step {name} was rejected: {reason}"))
+            }
+            (StepStatus::TimedOut, _) => {
+                self.fail(format!("the undo of the step {name} could not be sent by its deadline"))
+            }
+            _ => {}
+        }
     }
 
-    /// What has no outcome is sent again under its key. A rejected undo is made anew.
-    pub(super) fn retry_compensation(&mut self) {
-        (self.instance.head.phase, self.instance.head.error) = (Status::Compensating, None);
-        for place in self.instance.places(|step| step.status == StepStatus::Unknown) {
-            self.instance.step_mut(place).status = StepStatus::Sending;
+    /// What has no outcome is sent again under its key. An undo that is known not to be applied is made anew, by the present code.
+    pub(super) fn retry_failed(&mut self) {
+        let head = &mut self.instance.head;
+        let unknown = match head.hangs_on.take() {
+            Some(place) => vec![place],
+            None => {
+                head.phase = Status::Compensating;
+                self.instance.places(|step| step.status == StepStatus::Unknown)
+            }
+        };
+        self.instance.head.error = None;
+        for place in unknown {
+            let step = self.instance.step_mut(place);
+            step.status =
+                if step.order.aggregate.is_some() { StepStatus::Fencing } else { StepStatus::Sending };
             self.renew(place);
         }
     }

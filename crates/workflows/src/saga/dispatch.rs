@@ -1,21 +1,24 @@
 //! Sends a saga's commands, each in a task of its own, until they are acknowledged.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use annals_relay::{Answer, Courier, Relay, RemoteCommand, Unconfirmed};
+use annals_relay::{Answer, Courier, RemoteCommand, Unconfirmed};
 use annals_store::{Expected, Timestamp, Uuid};
 use foldhash::HashMap;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 
 use super::engine::News;
+use super::ids::InstanceId;
 use super::instance::{Instance, Outcome, Reply, Step, StepStatus};
 use super::requests::Order;
 use super::{BACKOFF, Context};
-use crate::aggregate::Aggregates;
 use crate::draft::data_or_empty;
 use crate::{Action, Command, CommandError, Decided, Key};
 
@@ -23,12 +26,16 @@ use crate::{Action, Command, CommandError, Decided, Key};
 /// use up deadlines.
 const LOCAL_TASKS: usize = 2000;
 const TASKS: usize = 50_000;
+const INSTANCE_TRIES: usize = 128;
 const ERROR_CHARS: usize = 500;
 
 /// What is to be under way for one command.
 pub(super) enum Errand {
     Send(Box<Sending>),
+    /// For an aggregate.
     Fence,
+    /// For a connection. It is known not to be applied only if it has not left.
+    Recall,
     Nothing,
 }
 
@@ -40,6 +47,8 @@ pub(super) struct Sending {
     sent: Timestamp,
     deadline: Option<Timestamp>,
     timeout: Duration,
+    instance: InstanceId,
+    is_new: bool,
 }
 
 /// For each command that is being retried, how often it has failed and why it last did.
@@ -53,30 +62,47 @@ enum Kind {
     Fence,
 }
 
+/// Why a try has failed, and how long its receiver has asked to be left alone.
+type Passing = (String, Option<Duration>);
 /// With no outcome, its deadline has passed.
 type Ended = (Uuid, Option<Outcome>);
 
 pub(super) struct Dispatch {
     context: Arc<Context>,
-    aggregates: Aggregates,
-    relay: Option<Relay>,
     couriers: HashMap<String, Arc<Courier>>,
     tasks: JoinSet<Ended>,
     running: HashMap<Uuid, (AbortHandle, Kind)>,
     local: usize,
+    /// For each command for a connection that this process has had from its start, whether that has yet to leave.
+    is_here: HashMap<Uuid, Arc<AtomicBool>>,
+    /// So that one instance cannot take all of a connection.
+    turns: HashMap<InstanceId, Weak<Semaphore>>,
 }
 
 impl Errand {
-    pub fn of(instance: &Instance, step: &Step, timeout: Duration) -> Self {
+    pub fn of(id: InstanceId, instance: &Instance, place: usize, timeout: Duration) -> Self {
+        let (step, is_new) =
+            (&instance.steps[place], place + instance.changes.new_steps >= instance.steps.len());
         let (head, &Step { cause, sent, deadline, .. }) = (&instance.head, step);
         match step.status {
             _ if head.is_paused => Self::Nothing,
             StepStatus::Sending => {
                 let (order, key, correlation) =
                     (step.order.clone(), head.key.clone(), head.correlation.clone());
-                Self::Send(Box::new(Sending { order, key, correlation, cause, sent, deadline, timeout }))
+                Self::Send(Box::new(Sending {
+                    order,
+                    key,
+                    correlation,
+                    cause,
+                    sent,
+                    deadline,
+                    timeout,
+                    instance: id,
+                    is_new,
+                }))
             }
-            StepStatus::Fencing => Self::Fence,
+            StepStatus::Fencing if step.order.aggregate.is_some() => Self::Fence,
+            StepStatus::Fencing => Self::Recall,
             _ => Self::Nothing,
         }
     }
@@ -93,16 +119,9 @@ impl Tries {
 }
 
 impl Dispatch {
-    pub fn new(context: Arc<Context>, aggregates: Aggregates, relay: Option<Relay>) -> Self {
-        Self {
-            context,
-            aggregates,
-            relay,
-            couriers: HashMap::default(),
-            tasks: JoinSet::new(),
-            running: HashMap::default(),
-            local: 0,
-        }
+    pub fn new(context: Arc<Context>) -> Self {
+        let (couriers, tasks, running, local, is_here, turns) = Default::default();
+        Self { context, couriers, tasks, running, local, is_here, turns }
     }
 
     pub fn is_full(&self) -> bool {
@@ -119,7 +138,18 @@ impl Dispatch {
             Errand::Send(sending) if sending.order.aggregate.is_some() => Kind::Local,
             Errand::Send(_) => Kind::Remote,
             Errand::Fence => Kind::Fence,
-            Errand::Nothing => return self.stop(id),
+            Errand::Recall => {
+                let was_here = self.is_here.remove(&id).is_some_and(|is_here| is_here.swap(false, Relaxed));
+                self.context
+                    .news
+                    .send(News::Outcome(id, if was_here { Outcome::Fenced } else { Outcome::Unknown }))
+                    .ok();
+                return self.stop(id);
+            }
+            Errand::Nothing => {
+                self.is_here.remove(&id);
+                return self.stop(id);
+            }
         };
         if self.running.get(&id).is_some_and(|(_, running)| *running == kind) {
             return;
@@ -147,7 +177,8 @@ impl Dispatch {
         id: Uuid,
         Sending { order, correlation, cause, deadline, .. }: &Sending,
     ) -> AbortHandle {
-        let (aggregates, name) = (self.aggregates.clone(), order.aggregate.clone().unwrap_or_default());
+        let (aggregates, name) =
+            (self.context.aggregates.clone(), order.aggregate.clone().unwrap_or_default());
         let command = Command {
             id: order.id.clone().unwrap_or_default(),
             action: Action::Named(order.command.clone(), data_or_empty(&order.data).to_owned()),
@@ -166,9 +197,15 @@ impl Dispatch {
     fn send_remotely(
         &mut self,
         id: Uuid,
-        Sending { order, key, correlation, cause, sent, deadline, timeout }: Sending,
+        Sending { order, key, correlation, cause, sent, deadline, timeout, instance, is_new }: Sending,
     ) -> AbortHandle {
         let courier = self.courier(order.connection.as_deref().unwrap_or_default());
+        let (is_here, turns) = (Arc::new(AtomicBool::new(is_new)), self.turns_of(instance));
+        self.is_here.insert(id, is_here.clone());
+        // Its first try and a recall each take the flag, so only one of them gets it.
+        let has_left = Arc::new(AtomicBool::new(!is_new));
+        let may_leave =
+            move || has_left.fetch_or(is_here.swap(false, Relaxed), Relaxed) || has_left.load(Relaxed);
         let command = Arc::new(RemoteCommand {
             id,
             sender: self.context.spec.name.clone(),
@@ -181,11 +218,20 @@ impl Dispatch {
             reply_to: order.replyto,
         });
         self.tasks.spawn(keep_trying(self.context.clone(), id, deadline, move || {
-            let (courier, command) = (courier.clone(), command.clone());
+            let (courier, command, turns, may_leave) =
+                (courier.clone(), command.clone(), turns.clone(), may_leave.clone());
             async move {
                 let answer = match courier {
-                    Ok(Some(courier)) => courier.send(&command, timeout).await,
-                    Ok(None) => Ok(Answer::Later),
+                    Ok(courier) => {
+                        let _own = turns.acquire().await;
+                        let turn = OptionFuture::from(courier.as_deref().map(Courier::turn)).await;
+                        if !may_leave() {
+                            return Err(("it has been recalled".to_owned(), None));
+                        }
+                        OptionFuture::from(turn.map(|turn| turn.send(&command, timeout)))
+                            .await
+                            .unwrap_or(Ok(Answer::Later))
+                    }
                     Err(cause) => Err(Unconfirmed::Lasting(cause)),
                 };
                 match answer {
@@ -195,15 +241,26 @@ impl Dispatch {
                         Ok(rejection(serde_json::from_str(reply(&body).get()).unwrap_or_default()))
                     }
                     Err(Unconfirmed::Lasting(cause)) => Ok(stalled(&cause)),
-                    Err(Unconfirmed::Broken(cause) | Unconfirmed::Passing(cause, _)) => Err(cause),
+                    Err(Unconfirmed::Broken(cause)) => Err((cause, None)),
+                    Err(Unconfirmed::Passing(cause, rest)) => Err((cause, rest)),
                 }
             }
         }))
     }
 
+    fn turns_of(&mut self, instance: InstanceId) -> Arc<Semaphore> {
+        if self.turns.len() > 2 * self.running.len() + 1000 {
+            self.turns.retain(|_, turns| turns.strong_count() > 0);
+        }
+        let known = self.turns.entry(instance).or_default();
+        let turns = known.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(INSTANCE_TRIES)));
+        *known = Arc::downgrade(&turns);
+        turns
+    }
+
     /// None where there is no relay.
     fn courier(&mut self, connection: &str) -> Result<Option<Arc<Courier>>, String> {
-        let Some(relay) = &self.relay else { return Ok(None) };
+        let Some(relay) = &self.context.relay else { return Ok(None) };
         if !self.couriers.contains_key(connection) {
             self.couriers.insert(connection.to_owned(), relay.courier(connection)?.into());
         }
@@ -249,7 +306,7 @@ impl Dispatch {
 }
 
 /// The first try is made at once, so that commands to one aggregate are queued in the order that they were sent in.
-fn keep_trying<F: Future<Output = Result<Outcome, String>> + Send>(
+fn keep_trying<F: Future<Output = Result<Outcome, Passing>> + Send>(
     context: Arc<Context>,
     id: Uuid,
     deadline: Option<Timestamp>,
@@ -261,28 +318,27 @@ fn keep_trying<F: Future<Output = Result<Outcome, String>> + Send>(
     let (mut trying, mut failures) = (next(&context).map(Box::pin), 0);
     async move {
         while let Some(one) = trying {
-            let cause = match one.await {
+            let (cause, rest) = match one.await {
                 Ok(outcome) => return (id, Some(outcome)),
-                Err(cause) => cause.chars().take(ERROR_CHARS).collect(),
+                Err((cause, rest)) => (cause.chars().take(ERROR_CHARS).collect(), rest),
             };
             failures += 1;
             if context.tries.0.lock().insert(id, (failures, cause)).is_none() {
                 context.news.send(News::Nothing).ok();
             }
-            tokio::time::sleep(BACKOFF.after(failures - 1)).await;
+            tokio::time::sleep(BACKOFF.after(failures - 1).max(rest.unwrap_or_default())).await;
             trying = next(&context).map(Box::pin);
         }
         (id, None)
     }
 }
 
-/// The error is a passing one.
-fn outcome_of(answer: Result<Decided, CommandError>) -> Result<Outcome, String> {
+fn outcome_of(answer: Result<Decided, CommandError>) -> Result<Outcome, Passing> {
     match answer {
         Ok(Decided::Accepted(accepted)) => Ok(Outcome::Done(Reply::Accepted(accepted))),
         Ok(Decided::Rejected(reason)) => Ok(rejection(reason.into())),
         Err(CommandError::Fenced) => Ok(Outcome::Fenced),
-        Err(error) if error.is_passing() => Err(error.to_string()),
+        Err(error) if error.is_passing() => Err((error.to_string(), None)),
         Err(error) => Ok(stalled(&error.to_string())),
     }
 }

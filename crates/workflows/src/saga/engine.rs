@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 
 use super::agenda::{self, Entry};
 use super::dispatch::Errand;
-use super::ids::{InstanceId, step_of};
+use super::ids::InstanceId;
 use super::instance::{Head, Instance, Outcome, Status, Step};
 use super::progress::Turn;
 use super::script::{Addressed, Script};
@@ -40,8 +40,6 @@ pub(super) enum News {
     Outcome(Uuid, Outcome),
     Intervention(String, Intervention, Verdict),
     Inquiry(oneshot::Sender<Activity>),
-    /// The instance with this key has made an earlier engine hang.
-    Stuck(String, ScriptError),
     /// Only what the saga shows has changed.
     Nothing,
 }
@@ -55,6 +53,8 @@ pub(super) struct Round {
     /// No command is under way, so all that should be are to be sent.
     pub resends: bool,
     pub refused: HashMap<String, String>,
+    /// The keys of the instances that have made earlier engines hang.
+    pub hung: Vec<(String, ScriptError)>,
 }
 
 #[derive(Default)]
@@ -142,6 +142,9 @@ impl<'a, 'js> Engine<'a, 'js> {
         if round.resends {
             self.recover()?;
         }
+        for (key, error) in &round.hung {
+            self.visit(ids.instance(key), Some(key), None, |turn| turn.pause(Some(error.to_string())))?;
+        }
         for _ in 0..2 * ROUND_ITEMS {
             let Some(news) = round.news.pop_front_if(|_| self.spent < ROUND_BYTES) else { break };
             self.take(news)?;
@@ -150,7 +153,7 @@ impl<'a, 'js> Engine<'a, 'js> {
             if self.spent >= ROUND_BYTES {
                 break;
             }
-            if let Some((id, place)) = ids.answered_by(event).map(step_of) {
+            if let Some((id, place)) = ids.answered_by(event) {
                 self.visit(id, None, Some(event), |turn| turn.take_answer(place, event))?;
             }
             if let Some((id, Addressed { key, starts })) = address {
@@ -190,13 +193,19 @@ impl<'a, 'js> Engine<'a, 'js> {
                     let id = self.context.ids.instance(&address.key);
                     let place = self.open(id, Some(&address.key))?.expect("it has a key");
                     let instance = &self.opened[place].1;
-                    if instance.queue.len() < HELD_EVENTS
+                    if instance.head.key != address.key {
+                        format!(
+                            "the keys {} and {} have the same hash; change one",
+                            address.key, instance.head.key
+                        )
+                    } else if instance.queue.len() < HELD_EVENTS
                         || address.starts && instance.head.phase == Status::Waiting
                     {
                         addresses.push(Some((id, address)));
                         continue;
+                    } else {
+                        format!("{HELD_EVENTS} events are waiting for the instance {} already", address.key)
                     }
-                    format!("{HELD_EVENTS} events are waiting for the instance {} already", address.key)
                 }
                 Err(error) => error.to_string(),
             };
@@ -223,16 +232,13 @@ impl<'a, 'js> Engine<'a, 'js> {
         let ids = &self.context.ids;
         match news {
             News::Outcome(command, outcome) => {
-                let (id, place) = step_of(command);
+                let Some((id, place)) = ids.step_of(command) else { return Ok(()) };
                 self.visit(id, None, None, |turn| turn.learn(place, outcome))?;
             }
             News::Intervention(.., verdict) if verdict.is_closed() => {}
             News::Intervention(key, intervention, verdict) => {
                 let done = self.visit(ids.instance(&key), None, None, |turn| turn.intervene(intervention))?;
                 self.finished.verdicts.push((verdict, done.unwrap_or(Err(SagaError::NoInstance { key }))));
-            }
-            News::Stuck(key, error) => {
-                self.visit(ids.instance(&key), Some(&key), None, |turn| turn.pause(Some(error.to_string())))?;
             }
             News::Inquiry(reply) => self.finished.inquiries.push(reply),
             News::Nothing => {}
@@ -265,10 +271,11 @@ impl<'a, 'js> Engine<'a, 'js> {
     ) -> Result<Option<T>, Setback> {
         let Some(place) = self.open(id, key)? else { return Ok(None) };
         let Self { script, now, spent, refused, .. } = self;
-        let (instance, store, append) =
-            (&mut self.opened[place].1, &self.context.store, &mut self.finished.append);
+        let (instance, context, append) =
+            (&mut self.opened[place].1, self.context, &mut self.finished.append);
         *self.at.lock() = Some(instance.head.key.clone());
-        let outcome = work(&mut Turn { instance, script, store, now: *now, append, spent, refused, at_hand });
+        let outcome =
+            work(&mut Turn { instance, script, context, now: *now, append, spent, refused, at_hand });
         *self.at.lock() = None;
         Ok(Some(outcome))
     }
@@ -277,8 +284,8 @@ impl<'a, 'js> Engine<'a, 'js> {
         for place in places {
             let step = &instance.steps[place];
             self.finished.errands.push((
-                id.command(place),
-                Errand::of(instance, step, self.script.rules(&step.name).timeout()),
+                self.context.ids.command(id, place),
+                Errand::of(id, instance, place, self.script.rules(&step.name).timeout()),
             ));
         }
     }

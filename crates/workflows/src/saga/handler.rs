@@ -30,6 +30,8 @@ pub(super) struct Driver {
     news: VecDeque<News>,
     thread: Option<(Thread, Arc<Whereabouts>)>,
     stuck: Stuck,
+    /// The keys of the instances that are to be paused, because they have made it hang.
+    hung: Vec<(String, ScriptError)>,
     /// A round that is on its way to the log. If it is still here at the next beginning, it did not get there.
     unstored: Option<Finished>,
     resends: bool,
@@ -40,7 +42,7 @@ pub(super) struct Driver {
 
 impl Driver {
     pub fn new(context: Arc<Context>, dispatch: Dispatch, inbox: mpsc::UnboundedReceiver<News>) -> Self {
-        let (news, thread, stuck, unstored, refused, next_due, troubled) = Default::default();
+        let (news, thread, stuck, hung, unstored, refused, next_due, troubled) = Default::default();
         Self {
             context,
             dispatch,
@@ -48,6 +50,7 @@ impl Driver {
             news,
             thread,
             stuck,
+            hung,
             unstored,
             resends: true,
             refused,
@@ -112,6 +115,7 @@ impl Handler for Driver {
             takes_events: !self.dispatch.is_full(),
             as_of: batch.as_of(),
             resends: self.resends,
+            hung: self.hung.clone(),
             refused: self
                 .refused
                 .iter()
@@ -128,7 +132,7 @@ impl Handler for Driver {
                 let Some(key) = at.lock().take() else {
                     return Err(at_fault(self.stuck.note(lost, batch.events())));
                 };
-                self.news.push_back(News::Stuck(key, lost.error.clone()));
+                self.hung.push((key, lost.error.clone()));
                 return Err(Failure::Unavailable(lost.error.to_string()));
             }
         };
@@ -165,6 +169,7 @@ impl Handler for Driver {
             return;
         };
         (self.resends, self.next_due, self.troubled) = (false, next_due, troubled);
+        self.hung.clear();
         errands.into_iter().for_each(|(command, errand)| self.dispatch.run(command, errand));
         verdicts.into_iter().for_each(|(reply, verdict)| drop(reply.send(verdict)));
         let activity = Activity { is_busy: self.dispatch.is_busy() || !self.news.is_empty(), next_due };

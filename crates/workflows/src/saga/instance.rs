@@ -29,7 +29,7 @@ pub enum Status {
     Compensated,
     /// It does nothing until it is resumed.
     Paused,
-    /// It cannot finish undoing until it is retried.
+    /// It cannot go on or finish undoing, until an outcome is known or it is retried.
     Failed,
 }
 
@@ -41,7 +41,7 @@ pub enum StepStatus {
     Sending,
     /// Its receiver has it, and its outcome is to be an event.
     Accepted,
-    /// It is for an aggregate, and is being stopped unless it has been decided.
+    /// It is being stopped, if that can still be done.
     Fencing,
     /// It has been applied.
     Done,
@@ -91,6 +91,12 @@ pub(super) struct Head {
     /// Once it compensates, how many of its first steps it has yet to look at.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_undo: Option<usize>,
+    /// A step that cannot be undone and has no outcome. Until it has one, the instance can go neither on nor back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hangs_on: Option<usize>,
+    /// Once it has ended, the first of the steps that were sent as it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_words: Option<usize>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -128,7 +134,10 @@ pub(super) enum Outcome {
     Accepted,
     Done(Reply),
     Rejected(Reply),
+    /// It has not been applied, and never will be.
     Fenced,
+    /// It is no longer sent, but has been.
+    Unknown,
     /// It cannot be carried out until somebody repairs something.
     Stalled(String),
 }
@@ -159,6 +168,8 @@ pub(super) struct Stored {
 pub(super) struct Changes {
     pub has_state: bool,
     pub steps: BTreeSet<usize>,
+    /// How many of the last steps are new, and so have never been sent.
+    pub new_steps: usize,
     /// The queue starts with this many that were stored, which were the last of it then.
     pub kept: usize,
     pub has_queue: bool,
@@ -209,7 +220,11 @@ impl Instance {
     }
 
     pub fn status(&self) -> Status {
-        if self.head.is_paused { Status::Paused } else { self.head.phase }
+        match self.head {
+            Head { is_paused: true, .. } => Status::Paused,
+            Head { hangs_on: Some(_), .. } => Status::Failed,
+            Head { phase, .. } => phase,
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -220,7 +235,11 @@ impl Instance {
     pub fn due(&self) -> Option<Timestamp> {
         let earliest =
             || self.steps.iter().filter_map(Step::due).chain(self.head.timers.values().copied()).min();
-        self.head.retry.map(|(time, _)| time).or_else(earliest).filter(|_| !self.head.is_paused)
+        self.head
+            .retry
+            .map(|(time, _)| time)
+            .or_else(earliest)
+            .filter(|_| !self.head.is_paused && self.head.hangs_on.is_none())
     }
 
     pub fn is_sending(&self) -> bool {
@@ -243,6 +262,7 @@ impl Instance {
 
     pub fn add_step(&mut self, step: Step) {
         self.changes.steps.insert(self.steps.len());
+        self.changes.new_steps += 1;
         self.steps.push(step);
     }
 

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use annals_consumers::{Backoff, Consumer, Plan, Sieve, Source, State, Uptake, WhenExhausted};
+use annals_relay::Relay;
 use annals_script::{ScriptError, UpcastScripts};
 use annals_store::{Position, ReadError, Selector, Store, Timestamp, Uuid};
 use parking_lot::Mutex;
@@ -36,6 +37,7 @@ use self::dispatch::Tries;
 use self::engine::News;
 use self::ids::Ids;
 use self::instance::{Outcome, Reply};
+use crate::aggregate::Aggregates;
 use crate::{SagaError, Workflows};
 
 /// Their kind, as consumers and as definitions.
@@ -53,8 +55,8 @@ pub struct SagaSpec {
     /// The server's upcasters, as they were when it was last applied.
     pub upcasters: UpcastScripts,
     run: u64,
-    /// Its commands' ids are made from this, so that only those who are sent one can answer it.
-    salt: Uuid,
+    /// Its commands' ids are made with this.
+    secret: Uuid,
     uptake: Uptake,
 }
 
@@ -77,6 +79,8 @@ pub enum Intervention {
     Resume,
     /// It tries again whatever has failed.
     Retry,
+    /// It gives up, and undoes its steps.
+    Compensate,
 }
 
 /// What a saga has yet to do by itself.
@@ -103,6 +107,9 @@ struct Context {
     /// It outlasts a change of code, so that its file has one writer.
     agenda: Arc<Mutex<Agenda>>,
     tries: Tries,
+    aggregates: Aggregates,
+    /// With none, commands for connections go nowhere.
+    relay: Option<Relay>,
     news: mpsc::UnboundedSender<News>,
 }
 
@@ -125,7 +132,7 @@ impl SagaSpec {
             text,
             upcasters,
             run,
-            salt: Uuid::new_v4(),
+            secret: Uuid::new_v4(),
             uptake: Uptake::new(selector, starts_now, head),
         }
     }
@@ -159,8 +166,17 @@ impl Workflows {
             when_exhausted: WhenExhausted::Park,
         };
         let (news, inbox) = mpsc::unbounded_channel();
-        let context = Arc::new(Context { spec, store, ids, agenda, tries: Tries::default(), news });
-        let dispatch = dispatch::Dispatch::new(context.clone(), self.aggregates.clone(), self.relay.clone());
+        let context = Arc::new(Context {
+            spec,
+            store,
+            ids,
+            agenda,
+            tries: Tries::default(),
+            aggregates: self.aggregates.clone(),
+            relay: self.relay.clone(),
+            news,
+        });
+        let dispatch = dispatch::Dispatch::new(context.clone());
         let consumer = self.consumers.start(
             SAGA,
             &context.spec.name,

@@ -4,14 +4,14 @@
 //! What a handler asks for takes effect only if it returns.
 
 use annals_script::{ScriptError, parse};
-use annals_store::{Append, Event, ReadError, Store, Timestamp, Uuid};
+use annals_store::{Append, Event, ReadError, Timestamp, Uuid};
 use foldhash::HashMap;
 use rquickjs::{Array, Function, IteratorJs, Object, Value};
 
 use super::instance::{Input, Instance, Outcome, Reply, Status, Step, StepStatus};
 use super::requests::{Order, When};
 use super::script::{Called, Script};
-use super::{BACKOFF, Intervention};
+use super::{BACKOFF, Context, Intervention};
 use crate::time::after;
 use crate::{SagaError, events_up_to, json};
 
@@ -25,7 +25,7 @@ const LATE_EVENTS: usize = 100;
 pub(super) struct Turn<'a, 'js> {
     pub instance: &'a mut Instance,
     pub script: &'a Script<'a, 'js>,
-    pub store: &'a Store,
+    pub context: &'a Context,
     pub now: Timestamp,
     /// The round's append, and how many bytes its handlers have added or changed.
     pub append: &'a mut Append,
@@ -97,6 +97,8 @@ impl<'js> Turn<'_, 'js> {
                 None,
                 Input::TimedOut(place),
             ),
+            Outcome::Unknown => (StepStatus::Unknown, None, Input::TimedOut(place)),
+            Outcome::Accepted if was == StepStatus::Fencing => return self.learn(place, Outcome::Unknown),
             Outcome::Accepted => return self.instance.step_mut(place).status = StepStatus::Accepted,
             Outcome::Stalled(cause) => {
                 let step = self.instance.step_mut(place);
@@ -110,11 +112,36 @@ impl<'js> Turn<'_, 'js> {
             }
         };
         let step = self.instance.step_mut(place);
-        (step.status, step.reply, step.settled, step.error) = (status, reply, Some(self.now), None);
+        (step.status, step.reply, step.settled, step.error) = (
+            status,
+            reply,
+            Some(self.now),
+            (status == StepStatus::Unknown).then(|| "it had no outcome by its deadline".to_owned()),
+        );
         *self.spent += step.size();
-        // After `timedOut` has been called, the outcome matters only to a compensation.
-        if was != StepStatus::Unknown && self.instance.head.phase == Status::Running {
-            self.instance.push(input);
+        let Instance { head, steps, .. } = &mut *self.instance;
+        if head.hangs_on == Some(place) {
+            (head.hangs_on, head.error) = (None, None);
+            self.instance.queue_mut().push_front(input);
+        } else if head.phase == Status::Running {
+            // After `timedOut` has been called, the outcome matters only to a compensation.
+            if was != StepStatus::Unknown {
+                self.instance.push(input);
+            }
+        } else if status != StepStatus::Done
+            && !is_undo
+            && head.last_words.is_some_and(|first| place >= first)
+        {
+            // No handler is left to hear of it.
+            let error =
+                format!("the step {}, which was sent as the instance ended, is not done", steps[place].name);
+            tracing::warn!(
+                saga = self.context.spec.name,
+                key = head.key,
+                error,
+                "a saga has ended with a command that was not carried out"
+            );
+            head.error.get_or_insert(error);
         }
         self.learn_in_compensation(place, was);
         self.go_on();
@@ -134,7 +161,7 @@ impl<'js> Turn<'_, 'js> {
         for (due, what) in due {
             // An earlier handler may cancel a timer, or move it.
             match what {
-                _ if self.instance.head.is_paused || self.instance.head.retry.is_some() => return,
+                _ if self.instance.due().is_none() || self.instance.head.retry.is_some() => return,
                 Ok(place) if self.instance.steps[place].due() == Some(due) => self.expire(place),
                 Err(name) if self.instance.head.timers.get(&name) == Some(&due) => {
                     self.instance.head.timers.remove(&name);
@@ -147,14 +174,9 @@ impl<'js> Turn<'_, 'js> {
     }
 
     fn expire(&mut self, place: usize) {
-        let step = self.instance.step_mut(place);
-        if step.order.aggregate.is_some() {
-            return step.status = StepStatus::Fencing;
-        }
-        (step.status, step.error) =
-            (StepStatus::Unknown, Some("it had no outcome by its deadline".to_owned()));
-        if self.instance.head.phase == Status::Running {
-            self.instance.push(Input::TimedOut(place));
+        let was = std::mem::replace(&mut self.instance.step_mut(place).status, StepStatus::Fencing);
+        if was == StepStatus::Accepted {
+            self.learn(place, Outcome::Unknown);
         }
     }
 
@@ -166,15 +188,25 @@ impl<'js> Turn<'_, 'js> {
                 return not_now("so there is nothing to pause");
             }
             (Intervention::Pause, _) => self.pause(None),
+            (Intervention::Compensate, _) if self.instance.head.phase != Status::Running => {
+                return not_now(
+                    "and only one that runs, or is paused or has failed on its way, can be given up",
+                );
+            }
+            (Intervention::Compensate, _) => {
+                self.instance.head.hangs_on = None;
+                self.resume();
+                self.end(Status::Compensating, self.instance.steps.len());
+            }
             (Intervention::Resume, Status::Failed) => return not_now("so retry it"),
             (Intervention::Resume | Intervention::Retry, Status::Paused) => {
                 self.resume();
-                if intervention == Intervention::Retry && self.instance.head.phase == Status::Failed {
-                    self.retry_compensation();
+                if intervention == Intervention::Retry && self.instance.status() == Status::Failed {
+                    self.retry_failed();
                 }
             }
             (Intervention::Resume, _) => {}
-            (Intervention::Retry, Status::Failed) => self.retry_compensation(),
+            (Intervention::Retry, Status::Failed) => self.retry_failed(),
             (Intervention::Retry, _) if self.instance.head.retry.is_some() => self.instance.head.retry = None,
             (Intervention::Retry, _) => return not_now("and nothing in it has failed"),
         }
@@ -191,7 +223,8 @@ impl<'js> Turn<'_, 'js> {
     /// A pause cancels nothing, so each deadline starts again.
     fn resume(&mut self) {
         let head = &mut self.instance.head;
-        (head.is_paused, head.error) = (false, head.error.take().filter(|_| head.phase == Status::Failed));
+        let has_failed = head.phase == Status::Failed || head.hangs_on.is_some();
+        (head.is_paused, head.retry, head.error) = (false, None, head.error.take().filter(|_| has_failed));
         for place in self.instance.places(Step::is_open) {
             self.renew(place);
         }
@@ -219,7 +252,7 @@ impl<'js> Turn<'_, 'js> {
             let head = &mut self.instance.head;
             match handled {
                 Ok(()) => {
-                    (head.retry, head.error) = (None, None);
+                    (head.retry, head.error) = (None, head.error.take().filter(|_| head.hangs_on.is_some()));
                     self.instance.pop();
                 }
                 Err(error) if tries + 1 == HANDLER_TRIES => self.pause(Some(error.to_string())),
@@ -260,6 +293,12 @@ impl<'js> Turn<'_, 'js> {
             }
             Input::Done(place) | Input::Rejected(place) | Input::TimedOut(place) => {
                 let rules = script.rules(&self.instance.steps[*place].name);
+                // Its outcome may have come while its timeout was in the queue.
+                let input = &match self.instance.steps[*place].status {
+                    StepStatus::Done => Input::Done(*place),
+                    StepStatus::Rejected => Input::Rejected(*place),
+                    _ => input.clone(),
+                };
                 let function = match input {
                     Input::Done(_) => &rules.done,
                     Input::Rejected(_) => &rules.rejected,
@@ -267,8 +306,17 @@ impl<'js> Turn<'_, 'js> {
                 };
                 let (arguments, cause) = self.step_arguments(*place)?;
                 self.instance.head.cause = cause.or(self.instance.head.cause);
-                if function.is_none() && !matches!(input, Input::Done(_)) {
-                    self.end(Status::Compensating, self.instance.steps.len());
+                let Step { name, status, .. } = &self.instance.steps[*place];
+                match (function, input) {
+                    (Some(_), _) | (_, Input::Done(_)) => {}
+                    // If it turned out to be applied, undoing the others would leave it without what it rests on.
+                    (_, Input::TimedOut(_)) if *status == StepStatus::Unknown && rules.undo.is_none() => {
+                        self.instance.head.error = Some(format!(
+                            "the step {name} is not known to have been applied or refused, and has no `undo`"
+                        ));
+                        self.instance.head.hangs_on = Some(*place);
+                    }
+                    _ => self.end(Status::Compensating, self.instance.steps.len()),
                 }
                 (function.as_ref(), arguments)
             }
@@ -294,6 +342,7 @@ impl<'js> Turn<'_, 'js> {
                 "an instance can send {MOST_STEPS} commands, of {mib} MiB in all; have it start another"
             )));
         }
+        requests.sends.iter().try_for_each(|(_, order)| self.check(order))?;
         if let Some(cause) = requests.emits.iter().find_map(|(stream, _)| self.refused.get(stream)) {
             return Err(refuse(format!("saga.emit: {cause}")));
         }
@@ -321,6 +370,20 @@ impl<'js> Turn<'_, 'js> {
         Ok(())
     }
 
+    /// A misspelt name is the handler's fault, so that corrected code gets to send the command anew.
+    pub fn check(&self, Order { aggregate, connection, command, .. }: &Order) -> Result<(), ScriptError> {
+        let Context { aggregates, relay, .. } = self.context;
+        let checked = match (aggregate, connection, relay) {
+            (Some(name), ..) => aggregates
+                .get(name)
+                .and_then(|aggregate| aggregate.check(command))
+                .map_err(|error| error.to_string()),
+            (_, Some(name), Some(relay)) => relay.check_connection(name),
+            _ => Ok(()),
+        };
+        checked.map_err(|cause| self.script.sandbox.refuse(format!("{command} cannot be sent: {cause}")))
+    }
+
     pub fn send(&mut self, name: String, order: Order, undoes: Option<usize>) {
         let (status, sent, cause) = (StepStatus::Sending, self.now, self.instance.head.cause);
         self.instance.add_step(Step {
@@ -342,13 +405,14 @@ impl<'js> Turn<'_, 'js> {
     fn end(&mut self, status: Status, earlier: usize) {
         let head = &mut self.instance.head;
         (head.phase, head.to_undo) = (status, (status == Status::Compensating).then_some(earlier));
+        head.last_words = Some(earlier);
         head.timers.clear();
     }
 
     fn event(&self, position: u64) -> Result<Option<Event>, ReadError> {
         match self.at_hand.filter(|event| event.position().0 == position) {
             Some(event) => Ok(Some(event.clone())),
-            None => Ok(events_up_to(self.store, position, 1)?.pop()),
+            None => Ok(events_up_to(&self.context.store, position, 1)?.pop()),
         }
     }
 
@@ -358,7 +422,7 @@ impl<'js> Turn<'_, 'js> {
         let (ctx, events) = (
             sandbox.ctx(),
             match &step.reply {
-                Some(Reply::Accepted(accepted)) => accepted.events(self.store)?,
+                Some(Reply::Accepted(accepted)) => accepted.events(&self.context.store)?,
                 Some(Reply::Event(position)) => self.event(*position)?.into_iter().collect(),
                 _ => Vec::new(),
             },

@@ -82,7 +82,7 @@ pub(super) fn of(Context { store, ids, tries, .. }: &Context, key: &str) -> Resu
     let is_taking = matches!(head.phase, Status::Waiting | Status::Running);
     let (waiting, late) = if is_taking { (events, Vec::new()) } else { (Vec::new(), events) };
     let step = |(place, Step { name, order, status, sent, deadline, settled, reply, error, undoes, .. })| {
-        let key = id.command(place);
+        let key = ids.command(id, place);
         let (failures, last) = tries.of(key).unzip();
         let reply = reply.and_then(|reply| match reply {
             Reply::Json(json) => Some(json),
