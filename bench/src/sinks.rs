@@ -2,7 +2,7 @@
 //!
 //! The loop has its events in memory, and keeps no order and no record. A sink is timed from `apply` until it has no lag.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use async_nats::jetstream;
@@ -101,8 +101,11 @@ async fn measure_one(args: &Args, name: &str) -> Result<Row> {
                     "export default {{ connection: 'far', start: 'beginning', mode: 'binary', {on} }}"
                 );
                 http.text("/v1/definitions".into(), Some(json!({"files": {"s.sink.js": text}}))).await?;
-                http.text(format!("/v1/consumers/sink/s?position={}&wait=5m", log.events() + 1), None)
-                    .await?;
+                // A request that waits for the position would be woken at each step that the sink takes.
+                let mut open = http.open().await?;
+                while open.get::<serde_json::Value>("/v1/consumers/sink/s".into()).await?["lag"] != 0 {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
             }
             row.record(contender, log.events() as f64 / started.elapsed().as_secs_f64());
             ensure!(receiver.close().await? == log.events(), "{contender} did not deliver each once");

@@ -125,7 +125,9 @@ impl Binding {
         let is_sent = move |name: &str| name != CONTENT_TYPE || matches!(self, Self::Nats | Self::Jms);
         attributes.iter().filter(move |(name, _)| is_sent(name)).map(move |(name, value)| {
             let value = match canonical(value) {
-                Cow::Borrowed(text) if self.is_escaped() => utf8_percent_encode(text, ESCAPED).into(),
+                Cow::Borrowed(text) if self.is_escaped() && !is_bare(text) => {
+                    utf8_percent_encode(text, ESCAPED).into()
+                }
                 plain => plain,
             };
             let usual = USUAL_HEADERS.iter().find(|header| header.strip_prefix(prefix) == Some(name));
@@ -146,6 +148,12 @@ impl Mode {
     pub fn body(self, event: &CloudEvent) -> Bytes {
         if self == Self::Structured { event.to_json().into() } else { event.data.clone() }
     }
+}
+
+/// Whether it has nothing to escape, which is found many bytes at a time.
+fn is_bare(text: &str) -> bool {
+    text.bytes()
+        .fold(true, |is_bare, byte| is_bare & byte.is_ascii_graphic() & (byte != b'"') & (byte != b'%'))
 }
 
 /// Older senders put a value in quotes.
