@@ -1,4 +1,4 @@
-"""Stands in for the shop's shipping service, which takes no order of more than 10, and for whoever reads its news."""
+"""Stands in for the shipping service, which takes at most 10 of anything, and for whoever reads the news."""
 
 import json
 import sys

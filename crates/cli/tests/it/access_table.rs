@@ -171,6 +171,8 @@ fn every_http_route_is_guarded() {
             let event = [("content-type", "application/json"), ("es-eventtype", "T"), ("es-eventid", uuid)];
             server.send(method, path, &[&event[..], &[("authorization", authorization)]].concat(), body)
         };
+        // Once there is a saga, it writes its own records for what the admin has just done.
+        server.get(&format!("/v1/consumers/saga/s?position={}&wait=4m", server.head()));
         let head = server.head();
         let [nobody, stranger, outsider] =
             ["", "Bearer annals_unknown", &basic("outsider", "outsider-password")].map(try_as);
