@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use annals_connections::Broker;
 use annals_store::Timestamp;
@@ -18,6 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Arrivals, BATCH, Inbox, Outgoing, QUIET, Transport, Unconfirmed, destination};
 use crate::cloudevent::{Binding, Wire};
 
+const HANDOVER: Duration = Duration::from_secs(10);
 const PERSISTENT: u8 = 2;
 
 pub(super) struct Sender {
@@ -150,6 +152,18 @@ impl Transport for Sender {
 impl Receiver {
     pub async fn connect(broker: &Broker) -> Result<Self, String> {
         let ((connection, channel), queue) = (open(broker).await?, ShortString::from(destination(broker)));
+        // What an earlier connection held is put back only once the broker sees that it has gone. One that stays is another's.
+        let (began, passive) = (Instant::now(), QueueDeclareOptions { passive: true, ..Default::default() });
+        while began.elapsed() < HANDOVER
+            && channel
+                .queue_declare(queue.clone(), passive, FieldTable::default())
+                .await
+                .map_err(failed)?
+                .consumer_count()
+                > 0
+        {
+            tokio::time::sleep(QUIET).await;
+        }
         channel.basic_qos(BATCH as u16, Default::default()).await.map_err(failed)?;
         let consumer = channel
             .basic_consume(queue.clone(), "".into(), Default::default(), FieldTable::default())

@@ -80,12 +80,12 @@ impl Transport for Sender {
 impl Receiver {
     pub async fn connect(broker: &Broker, name: &str) -> Result<Self, String> {
         let destination = address(&destination(broker));
-        // A topic keeps messages only for a durable subscription.
-        let durable = destination.starts_with("/topic/").then_some(name);
-        let (session, messages) = Session::open(broker, durable).await?;
+        // The broker refuses this name until it has put back what an earlier connection held, so later messages cannot overtake that.
+        let (session, messages) = Session::open(broker, Some(name)).await?;
         let receiver = Self { session, messages, destination, unconfirmed: Vec::new(), looks: 0 };
         let mut head = receiver.subscribe(SUBSCRIPTION).with("activemq.prefetchSize", &BATCH.to_string());
-        if durable.is_some() {
+        // A topic keeps messages only for a durable subscription.
+        if receiver.destination.starts_with("/topic/") {
             head = head.with("activemq.subscriptionName", name).with("durable-subscription-name", name);
         }
         receiver.ask(head).await.map(|()| receiver)

@@ -59,8 +59,10 @@ impl Session {
         let host = Some(broker.url.path().trim_start_matches('/'))
             .filter(|path| !path.is_empty())
             .unwrap_or(broker.host());
+        // One with an id receives, and so asks something several times a second. If its machine dies, the broker must free that id.
+        let beats = if client_id.is_some() { "60000,0" } else { "0,0" };
         let mut connect =
-            Head::new("CONNECT").with("accept-version", "1.2").with("host", host).with("heart-beat", "0,0");
+            Head::new("CONNECT").with("accept-version", "1.2").with("host", host).with("heart-beat", beats);
         if let Some((user, password)) = broker.login() {
             connect = connect.with("login", &user).with("passcode", &password.unwrap_or_default());
         }
