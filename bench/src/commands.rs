@@ -86,7 +86,7 @@ pub async fn measure(args: &Args) -> Result<Vec<Row>> {
     }
     rows[0].hold(ANNALS, &[UMADB], Goal::None);
     for clients in [64, 1] {
-        let mut row = Row::new(&format!("command-{clients}"), "commands/s");
+        let mut row = Row::new(format!("command-{clients}"), "commands/s");
         for _ in 0..args.rounds {
             for name in [ANNALS, UMADB, KEYED].into_iter().filter(|name| args.wants_contender(name)) {
                 rustix::fs::sync();
