@@ -4,17 +4,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use annals_http::JSON_LINES;
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use serde::Deserialize;
-use tempfile::NamedTempFile;
 
 use crate::client::{self, Lines};
+use crate::file::{self, Kind};
 use crate::output::{self, Format, Printer};
 use crate::read::{ALL_COLUMNS, Selection};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The file to write: JSON Lines, or CSV for spreadsheets if it ends in .csv [default: standard output]
+    /// The file to write: JSON Lines, which `annals import` reads back, or else .csv or .parquet [default: standard output]
     #[arg(long, value_name = "FILE")]
     to: Option<PathBuf>,
     #[command(flatten)]
@@ -26,31 +26,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let client = args.client.connect()?;
-    let mut lines =
-        client.get(&format!("/v1/events?target_ids=true&{}", args.selection.query()), JSON_LINES)?;
-    let Some(path) = args.to.filter(|path| path != Path::new("-")) else {
+    let (client, path) = (args.client.connect()?, format!("/v1/events?{}", args.selection.query()));
+    let lines = || client.get(&format!("{path}&target_ids=true"), JSON_LINES);
+    let Some(to) = args.to.filter(|to| to != Path::new("-")) else {
         let format =
             Some(args.output.format()).filter(|format| *format == Format::Csv).unwrap_or(Format::Json);
-        return copy(&mut lines, format, io::stdout().lock()).map(drop);
+        return copy(&mut lines()?, format, io::stdout().lock()).map(drop);
     };
-    if let Some(extension @ ("xlsx" | "xls" | "tsv" | "parquet" | "gz" | "zip")) =
-        path.extension().and_then(|e| e.to_str())
-    {
-        bail!("an export cannot be a .{extension} file; use .jsonl or .csv");
-    }
-
-    // The file appears whole or not at all, so a broken export cannot pass for a short one or spoil an old one.
-    let cannot_write = || format!("cannot write {}", path.display());
-    let folder = path.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
-    if path.exists() && !path.is_file() {
-        bail!("{} is not a plain file; leave out --to to write to standard output", path.display());
-    }
-    let mut file = NamedTempFile::new_in(folder).with_context(cannot_write)?;
-    let events = copy(&mut lines, Format::of_file(&path), &mut file)?;
-    file.as_file().sync_all().and_then(|()| Ok(file.persist(&path)?)).with_context(cannot_write)?;
-
-    let summary = serde_json::json!({ "events": events, "file": path.to_string_lossy() });
+    let events = match Kind::of(&to)? {
+        Kind::Text(format) => file::write(&to, |file| copy(&mut lines()?, format, file)),
+        #[cfg(feature = "sql")]
+        Kind::Parquet => {
+            file::write(&to, |file| crate::parquet::copy(client.get(&path, annals_http::ARROW)?, file))
+        }
+    }?;
+    let summary = serde_json::json!({ "events": events, "file": to.to_string_lossy() });
     args.output.print_one(&["events", "file"], &summary.to_string())
 }
 

@@ -6,12 +6,16 @@ mod client;
 mod command;
 mod consumers;
 mod export;
+mod file;
 mod group;
 mod import;
 mod log_level;
 mod messages;
 mod outbox;
 mod output;
+#[cfg(feature = "sql")]
+mod parquet;
+mod process;
 mod projection;
 mod prompt;
 mod query;
@@ -20,9 +24,12 @@ mod remove;
 mod saga;
 mod scripts;
 mod serve;
+#[cfg(feature = "sql")]
+mod sql;
 mod state;
 mod test;
 mod token;
+mod trace;
 mod user;
 
 use std::io::{self, Write};
@@ -43,7 +50,7 @@ enum Command {
     Append(append::Args),
     /// Print a stream's events, or the whole log's
     Read(read::Args),
-    /// Write events to a file that `annals import` reads back
+    /// Write events to a file
     Export(export::Args),
     /// Append the rows of a CSV, TSV, JSON, JSON Lines or xlsx file as events
     Import(import::Args),
@@ -64,6 +71,13 @@ enum Command {
     Saga(saga::Args),
     /// Ask a read model: run a view or a query, or search it
     Query(query::Args),
+    /// Ask the log in SQL
+    #[cfg(feature = "sql")]
+    Sql(sql::Args),
+    /// Follow one business transaction across streams, senders, sinks and sagas
+    Trace(trace::Args),
+    /// Show how cases really flow, and where they wait
+    Process(process::Args),
     /// Run a one-off query, or show what a projection has found
     Projection(projection::Args),
     /// Show what sinks have sent, and with what result
@@ -103,6 +117,10 @@ fn main() -> ExitCode {
         Command::State(args) => state::run(args),
         Command::Saga(args) => saga::run(args),
         Command::Query(args) => query::run(args),
+        #[cfg(feature = "sql")]
+        Command::Sql(args) => sql::run(args),
+        Command::Trace(args) => trace::run(args),
+        Command::Process(args) => process::run(args),
         Command::Projection(args) => projection::run(args),
         Command::Messages(args) => messages::run(args),
         Command::Outbox(args) => outbox::run(args),

@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
+use annals_tables::inert;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
 use serde_json::value::RawValue;
 use tabwriter::TabWriter;
 
@@ -22,6 +24,11 @@ pub enum Format {
 }
 
 impl Format {
+    /// A table on a terminal, and otherwise JSON Lines.
+    pub fn usual() -> Self {
+        if io::stdout().is_terminal() { Self::Table } else { Self::Json }
+    }
+
     /// CSV for a `.csv` file, and otherwise JSON Lines.
     pub fn of_file(path: &Path) -> Self {
         if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv")) {
@@ -42,7 +49,7 @@ pub struct Args {
 
 impl Args {
     pub fn format(&self) -> Format {
-        self.format.unwrap_or(if io::stdout().is_terminal() { Format::Table } else { Format::Json })
+        self.format.unwrap_or_else(Format::usual)
     }
 
     /// Prints one JSON object, whose keys are `columns`.
@@ -68,10 +75,19 @@ impl Args {
 
     /// Prints a JSON list of such objects.
     pub fn print_list(&self, columns: &'static [&'static str], json: &str) -> Result<()> {
-        let mut printer = Printer::new(self.format(), columns, io::stdout().lock())?;
-        serde_json::from_str::<Vec<&RawValue>>(json)?.iter().try_for_each(|row| printer.row(row.get()))?;
-        printer.flush()
+        print_rows(self.format(), columns, serde_json::from_str::<Vec<&RawValue>>(json)?)
     }
+}
+
+/// Each row is an object.
+pub fn print_rows(
+    format: Format,
+    columns: &[impl AsRef<str>],
+    rows: impl IntoIterator<Item: Serialize>,
+) -> Result<()> {
+    let mut printer = Printer::new(format, columns, io::stdout().lock())?;
+    rows.into_iter().try_for_each(|row| printer.row(&serde_json::to_string(&row)?))?;
+    printer.flush()
 }
 
 pub struct Printer<W: Write> {
@@ -106,10 +122,7 @@ impl<W: Write> Printer<W> {
             }
             Format::Csv => {
                 let mut out = csv::Writer::from_writer(out);
-                out.write_record(
-                    columns.iter().map(|name| inert(Cell { text: name.clone(), is_string: true })),
-                )
-                .map_err(io_error)?;
+                out.write_record(columns.iter().map(|name| inert(name).into_owned())).map_err(io_error)?;
                 Sink::Csv(Box::new(out))
             }
         };
@@ -121,7 +134,9 @@ impl<W: Write> Printer<W> {
         match &mut self.sink {
             Sink::Json(out) => writeln!(out, "{json}")?,
             Sink::Csv(out) => {
-                let cells = cells(&self.columns, json)?.into_iter().map(|cell| inert(cell).into_bytes());
+                let cells = cells(&self.columns, json)?
+                    .into_iter()
+                    .map(|cell| if cell.is_string { inert(&cell.text).into_owned() } else { cell.text });
                 out.write_record(cells).map_err(io_error)?;
             }
             Sink::Table { out, waiting } => {
@@ -165,12 +180,6 @@ fn cells(columns: &[String], json: &str) -> Result<Vec<Cell>> {
         }
     };
     Ok(columns.iter().map(cell).collect())
-}
-
-/// Keeps a spreadsheet from running text as a formula.
-fn inert(cell: Cell) -> String {
-    let is_formula = cell.is_string && cell.text.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_formula || cell.text.starts_with(['\t', '\r']) { format!("'{}", cell.text) } else { cell.text }
 }
 
 fn shortened(text: &str) -> String {

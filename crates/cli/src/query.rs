@@ -1,6 +1,5 @@
 //! `annals query`: asks a read model.
 
-use std::io;
 use std::time::Duration;
 
 use annals_workflows::parse_duration;
@@ -12,7 +11,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::client::{self, escaped};
-use crate::output::{self, Printer};
+use crate::output;
 
 #[derive(clap::Args)]
 #[command(
@@ -92,9 +91,7 @@ pub fn run(args: Args) -> Result<()> {
     )?;
     let answer: Answer = serde_json::from_str(&text)?;
 
-    let mut printer = Printer::new(args.output.format(), &answer.columns, io::stdout().lock())?;
-    answer.rows.iter().try_for_each(|row| printer.row(row.get()))?;
-    printer.flush()?;
+    output::print_rows(args.output.format(), &answer.columns, &answer.rows)?;
     if answer.truncated {
         eprintln!("These are only the first {} rows; narrow the query, or raise --limit.", answer.rows.len());
     }
@@ -107,7 +104,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn parse_param(text: &str) -> Result<(String, Value), String> {
+pub fn parse_param(text: &str) -> Result<(String, Value), String> {
     let (name, value) = text.split_once('=').ok_or("give NAME=TEXT or NAME:=JSON")?;
     Ok(match name.strip_suffix(':') {
         Some(name) => (

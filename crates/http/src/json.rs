@@ -97,6 +97,14 @@ impl Writer {
         out.push(b'}');
     }
 
+    /// Writes an event with the fields of `more`, which is an object that has some.
+    pub fn write_with(&mut self, event: &Event, more: &impl Serialize, out: &mut Vec<u8>) {
+        self.write_keys(event, out);
+        let start = out.len();
+        serde_json::to_writer(&mut *out, more).expect("answers are plain data");
+        out[start] = b',';
+    }
+
     /// Writes the link itself, with the id by which an import can tell its target.
     pub fn write_link(&mut self, link: &Event, target: &Event, out: &mut Vec<u8>) {
         self.write_keys(link, out);

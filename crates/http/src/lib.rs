@@ -14,13 +14,17 @@ mod messages;
 mod models;
 mod operations;
 mod problem;
+mod process;
 mod projections;
 mod query;
 mod read;
 mod receive;
 mod sagas;
+#[cfg(feature = "sql")]
+mod sql;
 mod streams;
 mod subscribe;
+mod traces;
 mod users;
 mod waiting;
 
@@ -40,6 +44,7 @@ use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use arrow::ARROW;
 pub use body::BODY_ITEMS;
 pub use import::check_import_line;
 pub use json::JSON_LINES;
@@ -120,11 +125,16 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Named<T
 }
 
 fn router(node: Node) -> Router {
-    let (router, mut api) = OpenApiRouter::with_openapi(Api::openapi())
+    let router = OpenApiRouter::with_openapi(Api::openapi());
+    #[cfg(feature = "sql")]
+    let router = router.routes(routes!(sql::query));
+    let (router, mut api) = router
         .routes(routes!(read::stream, append::to_stream, streams::delete))
         .routes(routes!(streams::metadata, streams::set_metadata))
         .routes(routes!(read::log, append::to_log))
         .routes(routes!(import::import))
+        .routes(routes!(traces::show))
+        .routes(routes!(process::show))
         .routes(routes!(aggregates::command))
         .routes(routes!(aggregates::reverse))
         .routes(routes!(aggregates::state))

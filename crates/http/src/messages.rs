@@ -20,8 +20,8 @@ const MOST_EVENTS: u64 = 10_000;
 
 #[derive(Serialize)]
 struct Shown<'a> {
-    sink: &'a str,
-    status: annals_consumers::Outcome,
+    #[serde(flatten)]
+    delivery: DeliveryOut<'a>,
     event: Uuid,
     position: u64,
     stream: &'a str,
@@ -29,6 +29,12 @@ struct Shown<'a> {
     r#type: &'a str,
     correlation: Option<&'a str>,
     recorded: Timestamp,
+}
+
+#[derive(Serialize)]
+pub struct DeliveryOut<'a> {
+    sink: &'a str,
+    status: annals_consumers::Outcome,
     time: Option<Timestamp>,
     attempts: u32,
     first_failure: Option<Timestamp>,
@@ -74,11 +80,9 @@ pub async fn list(As(session): As, uri: Uri) -> Result<Response, Problem> {
     Ok(json::response(&session.messages(query).await?.iter().map(shown).collect::<Vec<_>>()))
 }
 
-fn shown(Logged { sink, event, delivery }: &Logged) -> Shown<'_> {
-    let Delivery { outcome, attempts, first_failure, time, error, warning } = delivery;
+fn shown(logged @ Logged { event, .. }: &Logged) -> Shown<'_> {
     Shown {
-        sink,
-        status: *outcome,
+        delivery: delivery(logged),
         event: event.id(),
         position: event.position().0,
         stream: event.stream(),
@@ -86,6 +90,14 @@ fn shown(Logged { sink, event, delivery }: &Logged) -> Shown<'_> {
         r#type: event.event_type(),
         correlation: event.correlation(),
         recorded: event.recorded(),
+    }
+}
+
+pub fn delivery(Logged { sink, delivery, .. }: &Logged) -> DeliveryOut<'_> {
+    let Delivery { outcome, attempts, first_failure, time, error, warning } = delivery;
+    DeliveryOut {
+        sink,
+        status: *outcome,
         time: *time,
         attempts: *attempts,
         first_failure: *first_failure,

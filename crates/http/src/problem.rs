@@ -1,6 +1,7 @@
 //! Failures as `application/problem+json` (RFC 9457).
 
 use annals_access::{AccountError, Denied};
+use annals_analytics::AnalysisError;
 use annals_consumers::{GroupError, State};
 use annals_models::QuestionError;
 use annals_node::{DefinitionError, Error};
@@ -94,6 +95,11 @@ impl Problem {
     /// Says which part of the request it is about.
     pub(crate) fn at(self, place: impl std::fmt::Display) -> Self {
         Self { detail: format!("{place}: {}", self.detail), ..self }
+    }
+
+    /// The last line of an answer that fails after it has begun.
+    pub(crate) fn to_line(&self) -> Vec<u8> {
+        format!("{{\"error\":{}}}\n", self.to_json()).into_bytes()
     }
 
     pub(crate) fn to_json(&self) -> String {
@@ -207,6 +213,12 @@ impl From<ReadError> for Problem {
     }
 }
 
+impl From<AnalysisError> for Problem {
+    fn from(error: AnalysisError) -> Self {
+        Error::from(error).into()
+    }
+}
+
 impl From<Denied> for Problem {
     fn from(error: Denied) -> Self {
         Error::from(error).into()
@@ -250,7 +262,18 @@ impl From<Error> for Problem {
             Error::Saga(SagaError::NoSaga { .. } | SagaError::NoInstance { .. }) => StatusCode::NOT_FOUND,
             Error::Saga(SagaError::NotNow { .. } | SagaError::NotRunning) => StatusCode::CONFLICT,
             Error::Saga(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            Error::Question(QuestionError::TimedOut(_)) => StatusCode::GATEWAY_TIMEOUT,
+            Error::Analysis(
+                AnalysisError::Invalid(_) | AnalysisError::NotAQuery | AnalysisError::Value(_),
+            ) => StatusCode::BAD_REQUEST,
+            Error::Analysis(AnalysisError::Busy(_) | AnalysisError::OutOfMemory(_)) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            Error::Analysis(AnalysisError::Engine(_) | AnalysisError::Read(_)) => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+            Error::Analysis(AnalysisError::TimedOut(_)) | Error::Question(QuestionError::TimedOut(_)) => {
+                StatusCode::GATEWAY_TIMEOUT
+            }
             Error::Question(QuestionError::Invalid(_)) => StatusCode::BAD_REQUEST,
             Error::Question(QuestionError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
             Error::Question(QuestionError::NoView { .. })

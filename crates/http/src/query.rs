@@ -168,6 +168,10 @@ impl<'a> Parameters<'a> {
         })
     }
 
+    pub fn time(&self, key: &str) -> Result<Option<Timestamp>, Problem> {
+        self.all(key).last().map(|value| parse_time(key, value)).transpose()
+    }
+
     pub fn all(&self, key: &str) -> impl Iterator<Item = &str> {
         self.0.iter().filter(move |(other, _)| other == key).map(|(_, value)| &**value)
     }

@@ -14,7 +14,7 @@ use crate::query::{Read, ReadParameters, SelectorParameters, Source};
 use crate::{As, Named, Problem, arrow, subscribe};
 
 const REVISION: HeaderName = HeaderName::from_static("annals-revision");
-const POSITION: HeaderName = HeaderName::from_static("annals-position");
+pub const POSITION: HeaderName = HeaderName::from_static("annals-position");
 
 /// Read or follow a stream
 ///
@@ -160,7 +160,7 @@ impl Pages {
                 Err(error) => {
                     let problem = Problem::from(error);
                     let line = match pages.format {
-                        Format::Lines { .. } => format!("{{\"error\":{}}}\n", problem.to_json()).into_bytes(),
+                        Format::Lines { .. } => problem.to_line(),
                         Format::Arrow(_) => Vec::new(),
                     };
                     (Ok(line), Some(Err(io::Error::other(problem.detail))))

@@ -94,9 +94,12 @@ pub fn failed(error: impl Into<Error>) -> Status {
             ))
         }
         Error::NoConsumer { .. } | Error::NoDefinition { .. } => Status::not_found(message),
-        Error::Pattern(_) | Error::Invalid(_) | Error::Question(_) | Error::Command(_) | Error::Saga(_) => {
-            Status::invalid_argument(message)
-        }
+        Error::Pattern(_)
+        | Error::Invalid(_)
+        | Error::Question(_)
+        | Error::Command(_)
+        | Error::Saga(_)
+        | Error::Analysis(_) => Status::invalid_argument(message),
         Error::Unavailable(_) | Error::Behind { .. } => Status::unavailable(message),
     }
 }

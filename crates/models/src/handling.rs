@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use annals_consumers::{Batch, Failure};
-use annals_script::{EVENT_FIELDS, Sandbox, ScriptError, Upcasters, Worker, limits};
+use annals_script::{EVENT_FIELDS, Sandbox, ScriptError, Upcasters, Worker, limits, run_once};
 use annals_store::{Event, Selector};
 use foldhash::HashMap;
 use rquickjs::{Function, Object, Value};
@@ -36,10 +36,7 @@ pub(crate) fn file(name: &str) -> String {
 /// Loads a model's script only to see what it says. This blocks.
 pub(crate) fn outline(name: &str, build: Build) -> Result<Outline, ScriptError> {
     let own = file(name);
-    let mut worker = Worker::start(&file(name), &EVENT_FIELDS, move |sandbox, requests| {
-        requests.answer(|()| Script::load(sandbox, &own, &build).map(|script| script.outline));
-    })?;
-    worker.ask(()).map_err(|lost| lost.error)?
+    run_once(&file(name), move |sandbox| Script::load(sandbox, &own, &build).map(|script| script.outline))
 }
 
 pub(crate) fn start(

@@ -1,6 +1,7 @@
 //! Why an operation failed. Each cause appears in one place only, however deep it arose.
 
 use annals_access::{AccountError, Denied};
+use annals_analytics::AnalysisError;
 use annals_consumers::{ControlError, GroupError, PatternError, Status, WaitError};
 use annals_models::QuestionError;
 use annals_projections::QueryError;
@@ -40,6 +41,8 @@ pub enum Error {
     Command(CommandError),
     #[error(transparent)]
     Saga(SagaError),
+    #[error(transparent)]
+    Analysis(AnalysisError),
     /// The request is wrong in itself.
     #[error("{0}")]
     Invalid(String),
@@ -148,6 +151,15 @@ impl From<SagaError> for Error {
         match error {
             SagaError::Read(error) => error.into(),
             other => Self::Saga(other),
+        }
+    }
+}
+
+impl From<AnalysisError> for Error {
+    fn from(error: AnalysisError) -> Self {
+        match error {
+            AnalysisError::Read(error) => error.into(),
+            other => Self::Analysis(other),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! Every operation is a method of [`Session`], which checks its caller's rights first. The only way to a session
 //! is through a [`Door`].
 
+mod analysis;
 mod apply;
 mod commands;
 mod consumers;
@@ -26,6 +27,7 @@ mod sagas;
 mod session;
 mod settings;
 mod subscription;
+mod trace;
 mod users;
 
 pub use apply::Stored;
@@ -46,3 +48,4 @@ pub use results::{ProjectionInfo, Viewed};
 pub use session::Session;
 pub use settings::{LogLevel, Settings, SettingsError};
 pub use subscription::{Subscription, Update};
+pub use trace::{Traced, TracedEvent};

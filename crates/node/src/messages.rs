@@ -1,6 +1,6 @@
 //! A caller's use of messaging: the message log, and CloudEvents that are posted.
 
-use annals_access::Duty;
+use annals_access::{Denied, Duty};
 use annals_consumers::Outcome;
 use annals_relay::{CloudEvent, Incoming, Logged, Sink, Taken, Template, take_all};
 use annals_store::{
@@ -39,13 +39,17 @@ pub enum EventName {
 impl Session {
     /// Deliveries, newest event first.
     pub async fn messages(&self, query: MessageQuery) -> Result<Vec<Logged>, Error> {
-        self.caller().check(Duty::Operate(Some(ALL))).or_else(|_| self.check_reads(ALL))?;
+        self.check_sees_deliveries()?;
         let (relays, store) = (&self.parts().definitions.relays, self.store().clone());
         let sinks = query
             .sink
             .as_ref()
             .map_or_else(|| Ok(relays.sinks()), |name| relays.sink(name).map(|sink| vec![sink]))?;
         self.blocking(move || Ok(list(&store, &sinks, &query)?)).await
+    }
+
+    pub(crate) fn check_sees_deliveries(&self) -> Result<(), Denied> {
+        self.caller().check(Duty::Operate(Some(ALL))).or_else(|_| self.check_reads(ALL))
     }
 
     /// Stores each as an event, unless this caller has sent its source and id before. If any cannot be one, none is stored.
@@ -67,26 +71,17 @@ impl Session {
 fn list(store: &Store, sinks: &[Sink], query: &MessageQuery) -> Result<Vec<Logged>, ReadError> {
     let before = query.before.unwrap_or(Position(u64::MAX)).min(Position(store.head().0 + 1));
     let selector = Selector { correlation: query.correlation.clone(), hidden: true, ..Selector::default() };
-    let newest_first = |after, before| {
-        store.read(
-            selector.clone(),
-            ReadOptions {
-                after,
-                before: Some(before),
-                direction: Direction::Backwards,
-                ..Default::default()
-            },
-        )
+    let newest_first = || {
+        let options = ReadOptions { direction: Direction::Backwards, ..ReadOptions::within(0..before.0) };
+        store.read(selector.clone(), options)
     };
     let named: Option<Option<Event>> = match query.event {
         Some(EventName::At(position)) if position == Position(0) || position >= before => Some(None),
         Some(EventName::At(position)) => {
-            Some(newest_first(Some(Position(position.0 - 1)), Position(position.0 + 1))?.next().transpose()?)
+            Some(store.read(selector.clone(), ReadOptions::only(position))?.next().transpose()?)
         }
         Some(EventName::Id(id)) => Some(
-            newest_first(None, before)?
-                .find(|event| !event.as_ref().is_ok_and(|event| event.id() != id))
-                .transpose()?,
+            newest_first()?.find(|event| !event.as_ref().is_ok_and(|event| event.id() != id)).transpose()?,
         ),
         None => None,
     };
@@ -95,7 +90,7 @@ fn list(store: &Store, sinks: &[Sink], query: &MessageQuery) -> Result<Vec<Logge
         logged.extend(match &named {
             Some(event) => sink.deliveries_of(event.iter().cloned().map(Ok), query.status, 1)?,
             None if query.correlation.is_some() => {
-                sink.deliveries_of(newest_first(None, before)?, query.status, query.limit)?
+                sink.deliveries_of(newest_first()?, query.status, query.limit)?
             }
             None => sink.deliveries(before, query.status, query.limit)?,
         });

@@ -63,6 +63,11 @@ impl Session {
                 "Wrong passwords",
                 self.parts().accounts.failed_logins() as f64,
             ),
+            one(
+                "annals_analyses_running",
+                "SQL queries, traces and process analyses under way",
+                self.parts().analyst.running() as f64,
+            ),
             each("annals_consumer_position", "The position up to which it has finished", |status| {
                 status.position
             }),

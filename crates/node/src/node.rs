@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use annals_access::{ADMINS, AccountError, Accounts, Rules, UserChange};
+use annals_analytics::Analyst;
 use annals_connections::{ConnectionError, Connections};
 use annals_consumers::{Consumers, Groups};
 use annals_models::Site;
@@ -38,6 +39,7 @@ pub(crate) struct Parts {
     pub consumers: Consumers,
     pub groups: Groups,
     pub definitions: Arc<Definitions>,
+    pub analyst: Analyst,
     pub queries: Arc<Semaphore>,
     pub questions: Arc<Semaphore>,
     pub runtime: Handle,
@@ -96,6 +98,7 @@ impl Node {
             groups: Groups::open(consumers.clone()).map_err(StartError::Records)?,
             definitions: Definitions::open(&consumers, site, relay, workflows, &runtime)
                 .map_err(StartError::Definitions)?,
+            analyst: Analyst::new(settings.sql_limits()),
             queries: Arc::new(Semaphore::new(QUERIES)),
             questions: Arc::new(Semaphore::new(QUESTIONS)),
             runtime,
@@ -106,6 +109,11 @@ impl Node {
             log_level: watch::Sender::new(settings.log_level.unwrap_or_default()),
             stopping: watch::Sender::default(),
         })))
+    }
+
+    /// Whether callers have to log in.
+    pub fn has_logins(&self) -> bool {
+        self.0.has_logins
     }
 
     /// Whether it needs logins and has no admin yet.

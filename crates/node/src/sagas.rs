@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use annals_access::Duty;
+use annals_access::{Denied, Duty};
 use annals_consumers::State;
 use annals_workflows::{InstanceView, Intervention, Listing, Saga, Summary};
 
@@ -51,8 +51,15 @@ impl Session {
     }
 
     async fn saga(&self, name: &str) -> Result<Saga, Error> {
-        self.caller().check(Duty::Operate(None)).or_else(|_| self.check_reads(ALL))?;
-        let saga = self.parts().definitions.workflows.saga(name)?;
+        self.check_sees_sagas()?;
+        self.caught_up(self.parts().definitions.workflows.saga(name)?).await
+    }
+
+    pub(crate) fn check_sees_sagas(&self) -> Result<(), Denied> {
+        self.caller().check(Duty::Operate(None)).or_else(|_| self.check_reads(ALL))
+    }
+
+    pub(crate) async fn caught_up(&self, saga: Saga) -> Result<Saga, Error> {
         if saga.consumer().status()?.state == State::Running {
             tokio::time::timeout(CATCHING_UP, saga.consumer().wait_for(self.head())).await.ok();
         }

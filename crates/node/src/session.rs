@@ -201,7 +201,7 @@ impl Session {
     }
 
     /// A stream that is asked for by name is refused, and not passed off as empty.
-    fn screen_search(&self, selector: &Selector) -> Result<Option<Screen>, Denied> {
+    pub(crate) fn screen_search(&self, selector: &Selector) -> Result<Option<Screen>, Denied> {
         let rights = self.rights()?;
         if !rights.may_read(ALL)? {
             // What has been deleted is only in `$all`.

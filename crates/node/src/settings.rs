@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs, io};
 
+use annals_analytics::Limits;
 use annals_connections::ConnectionSettings;
 use serde::{Deserialize, Serialize};
 use toml::Value;
 
 const DEFAULT_FILE: &str = "annals.toml";
+const USUAL_SQL_MIB: u32 = 1024;
+const USUAL_SQL_SECONDS: u32 = 300;
 
 /// What an operator has set. Anything left out has a default.
 #[derive(Clone, Default, Deserialize)]
@@ -19,6 +23,12 @@ pub struct Settings {
     pub data: Option<PathBuf>,
     /// The address to listen on.
     pub listen: Option<String>,
+    /// The address for SQL over PostgreSQL's protocol.
+    pub sql_listen: Option<String>,
+    /// Memory for all running SQL queries and process analyses, in MiB.
+    pub sql_memory: Option<NonZero<u32>>,
+    /// The seconds that one of those may take.
+    pub sql_timeout: Option<NonZero<u32>>,
     /// Keep events in memory only.
     pub memory: Option<bool>,
     /// Memory for the store's caches, in MiB.
@@ -97,6 +107,9 @@ impl Settings {
             data,
             memory,
             listen: self.listen.or(saved.listen),
+            sql_listen: self.sql_listen.or(saved.sql_listen),
+            sql_memory: self.sql_memory.or(saved.sql_memory),
+            sql_timeout: self.sql_timeout.or(saved.sql_timeout),
             cache: self.cache.or(saved.cache),
             tls: self.tls.or(saved.tls),
             tls_cert: self.tls_cert.or(saved.tls_cert),
@@ -131,6 +144,13 @@ impl Settings {
     /// The address to listen on.
     pub fn address(&self) -> &str {
         self.listen.as_deref().unwrap_or("127.0.0.1:2113")
+    }
+
+    pub(crate) fn sql_limits(&self) -> Limits {
+        Limits {
+            memory_bytes: (self.sql_memory.map_or(USUAL_SQL_MIB, u32::from) as usize) << 20,
+            time: Duration::from_secs(self.sql_timeout.map_or(USUAL_SQL_SECONDS, u32::from).into()),
+        }
     }
 
     fn read(path: &Path) -> Result<Self, SettingsError> {

@@ -30,4 +30,4 @@ pub use parse::parse;
 pub use sandbox::Sandbox;
 pub use upcast::{UPCAST, UpcastScripts, Upcasters, upcast_types};
 pub use values::{Saved, copy_if_small, restore, save, to_json};
-pub use worker::{Lost, Requests, Stuck, Worker};
+pub use worker::{Lost, Requests, Stuck, Worker, run_once};

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use annals_store::{Event, Selector};
 use rquickjs::{Function, Object, Value};
 
-use crate::{EVENT_FIELDS, Sandbox, ScriptError, Worker, limits};
+use crate::{EVENT_FIELDS, Sandbox, ScriptError, limits, run_once};
 
 /// Their kind, as definitions.
 pub const UPCAST: &str = "upcast";
@@ -20,10 +20,7 @@ pub struct Upcasters<'js>(BTreeMap<String, (String, Function<'js>)>);
 
 /// Loads upcasters by themselves, and returns the types that they take. This blocks.
 pub fn upcast_types(scripts: UpcastScripts) -> Result<Vec<String>, ScriptError> {
-    let mut worker = Worker::start("upcasters", &EVENT_FIELDS, move |sandbox, requests| {
-        requests.answer(|()| Upcasters::load(sandbox, &scripts).map(|loaded| loaded.types()));
-    })?;
-    worker.ask(()).map_err(|lost| lost.error)?
+    run_once("upcasters", move |sandbox| Upcasters::load(sandbox, &scripts).map(|loaded| loaded.types()))
 }
 
 impl<'js> Upcasters<'js> {

@@ -9,7 +9,7 @@ use annals_store::{Event, Position};
 
 use crate::error::too_slow;
 use crate::watch::Watch;
-use crate::{Field, Sandbox, ScriptError, limits};
+use crate::{EVENT_FIELDS, Field, Sandbox, ScriptError, limits};
 
 /// A wait is counted in these, so that a machine that has been suspended does not seem stuck.
 const TICK: Duration = Duration::from_millis(100);
@@ -124,6 +124,16 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
     fn lost(&self, cause: impl std::fmt::Display) -> Lost {
         Lost { error: ScriptError::new(&self.file, cause), position: self.watch.position() }
     }
+}
+
+/// Does `work` once, in a sandbox of its own for the script named `file`. This blocks.
+pub fn run_once<T: Send + 'static>(
+    file: &str,
+    work: impl for<'js> Fn(&Sandbox<'js>) -> Result<T, ScriptError> + Send + 'static,
+) -> Result<T, ScriptError> {
+    let mut worker =
+        Worker::start(file, &EVENT_FIELDS, move |sandbox, requests| requests.answer(|()| work(sandbox)))?;
+    worker.ask(()).map_err(|lost| lost.error)?
 }
 
 impl<Q, A> Drop for Worker<Q, A> {

@@ -132,6 +132,12 @@ impl Event {
         Some(self.frame().text(Text::Correlation)).filter(|id| !id.is_empty())
     }
 
+    /// The UTF-8 of [`correlation`](Self::correlation).
+    #[inline]
+    pub fn correlation_bytes(&self) -> Option<&[u8]> {
+        Some(self.frame().text_bytes(Text::Correlation)).filter(|id| !id.is_empty())
+    }
+
     /// The id of what caused it.
     #[inline]
     pub fn causation(&self) -> Option<&str> {

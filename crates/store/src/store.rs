@@ -147,7 +147,21 @@ impl Store {
 
     /// Reads the events of the whole log that `selector` picks.
     pub fn read(&self, selector: Selector, options: ReadOptions<Position>) -> Result<Reader, ReadError> {
-        Reader::of_log(&self.0.shared, Arc::new([selector]), &options, None)
+        self.read_any([selector], options)
+    }
+
+    /// Reads the events that any of `selectors` picks, each once.
+    pub fn read_any(
+        &self,
+        selectors: impl Into<Arc<[Selector]>>,
+        options: ReadOptions<Position>,
+    ) -> Result<Reader, ReadError> {
+        Reader::of_log(&self.0.shared, selectors.into(), &options, None)
+    }
+
+    /// The event at a position, even if it is hidden by now.
+    pub fn event_at(&self, position: Position) -> Result<Option<Event>, ReadError> {
+        self.read(Selector::everything(), ReadOptions::only(position))?.next().transpose()
     }
 
     /// Reads one stream. A stream that has never had events, or is soft-deleted, is [`ReadError::NotFound`].

@@ -31,6 +31,7 @@ mod options;
 mod record;
 mod row;
 mod source;
+mod spreadsheet;
 mod survey;
 mod table;
 mod time;
@@ -40,6 +41,7 @@ pub use columns::ColumnId;
 pub use error::{BadRow, TableError};
 pub use options::{DateOrder, Decimal, Format, Options, UnknownChoice};
 pub use row::{Cell, Row};
+pub use spreadsheet::inert;
 pub use table::Table;
 pub use time::{TimeError, parse_time};
 

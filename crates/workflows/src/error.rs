@@ -56,6 +56,8 @@ pub enum SagaError {
     #[error("the saga's agenda cannot be used ({0}); it is made again if its file in workflows/ is deleted")]
     Agenda(#[from] rusqlite::Error),
     #[error(transparent)]
+    Script(#[from] ScriptError),
+    #[error(transparent)]
     Read(#[from] ReadError),
 }
 

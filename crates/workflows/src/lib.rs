@@ -17,7 +17,6 @@ use std::sync::Arc;
 
 use annals_consumers::Consumers;
 use annals_relay::Relay;
-use annals_store::{Event, Position, ReadError, ReadOptions, Selector, Store};
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
@@ -28,7 +27,7 @@ pub use draft::Draft;
 pub use error::{CommandError, SagaError};
 pub use saga::{
     Activity, InstanceView, Intervention, Listing, SAGA, Saga, SagaOutline, SagaSpec, Status, StepStatus,
-    StepView, Summary,
+    StepView, Summary, TracedInstance, TracedStep,
 };
 pub use time::parse_duration;
 
@@ -72,12 +71,6 @@ impl Workflows {
             &self.sagas().iter().map(|saga| saga.spec().agenda_name()).collect::<Vec<_>>(),
         );
     }
-}
-
-/// The `count` events that end at `last`, even if they are hidden by now.
-fn events_up_to(store: &Store, last: u64, count: u64) -> Result<Vec<Event>, ReadError> {
-    let (after, before) = (Some(Position(last - count)), Some(Position(last + 1)));
-    store.read(Selector::everything(), ReadOptions { after, before, ..Default::default() })?.collect()
 }
 
 fn json(value: &impl serde::Serialize) -> String {

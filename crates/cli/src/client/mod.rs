@@ -79,9 +79,20 @@ impl Client {
     }
 
     pub fn get(&self, path: &str, accept: &str) -> Result<Lines<'_>> {
-        let response = self.accepted(
-            self.agent.run(self.request(Method::GET, path).header(header::ACCEPT, accept).body(())?),
-        )?;
+        self.lines(self.agent.run(self.request(Method::GET, path).header(header::ACCEPT, accept).body(())?))
+    }
+
+    /// Posts JSON, for an answer that may be long.
+    #[cfg(feature = "sql")]
+    pub fn ask(&self, path: &str, accept: &str, body: &Value) -> Result<Lines<'_>> {
+        let request = self.request(Method::POST, path).header(header::ACCEPT, accept);
+        self.lines(
+            self.agent.run(request.header(header::CONTENT_TYPE, "application/json").body(body.to_string())?),
+        )
+    }
+
+    fn lines(&self, sent: Result<Response<Body>, ureq::Error>) -> Result<Lines<'_>> {
+        let response = self.accepted(sent)?;
         let head =
             response.headers().get("annals-position").and_then(|head| head.to_str().ok()?.parse().ok());
         let reader = BufReader::with_capacity(
@@ -166,6 +177,13 @@ impl Lines<'_> {
     /// Whether the next line may have to be waited for.
     pub fn is_drained(&self) -> bool {
         self.reader.buffer().is_empty()
+    }
+}
+
+/// For an answer that is not lines.
+impl Read for Lines<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.reader.read(buffer).map_err(|cause| std::io::Error::other(self.client.lost(cause)))
     }
 }
 

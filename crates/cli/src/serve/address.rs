@@ -8,8 +8,7 @@ use anyhow::{Context, Result, bail};
 use tokio::net::{TcpListener, TcpSocket};
 
 /// A port alone is on loopback.
-pub fn resolve(settings: &Settings) -> Result<SocketAddr> {
-    let text = settings.address();
+pub fn resolve(text: &str, settings: &Settings) -> Result<SocketAddr> {
     let port_only = text.trim_start_matches(':').parse::<u16>().map(|port| format!("127.0.0.1:{port}"));
     let address = port_only.as_deref().unwrap_or(text).to_socket_addrs();
     let address =
@@ -25,12 +24,13 @@ pub fn resolve(settings: &Settings) -> Result<SocketAddr> {
     Ok(address)
 }
 
-pub fn bind(address: SocketAddr) -> Result<TcpListener> {
+/// `flag` is the one that gives this address.
+pub fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         socket.listen(4096)
     };
-    bind().with_context(|| format!("cannot listen on {address}; choose another with --listen"))
+    bind().with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }

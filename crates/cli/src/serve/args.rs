@@ -49,6 +49,15 @@ pub struct Args {
     /// Log JSON, one object a line
     #[arg(long, env = "ANNALS_LOG_JSON")]
     log_json: Option<bool>,
+    /// Also take SQL from PostgreSQL's clients at this address, with the same users and TLS
+    #[arg(long, env = "ANNALS_SQL_LISTEN", value_name = "ADDR", help_heading = "SQL", hide = cfg!(not(feature = "sql")))]
+    sql_listen: Option<String>,
+    /// Memory for all running SQL queries and process analyses together, in MiB [default: 1024]
+    #[arg(long, env = "ANNALS_SQL_MEMORY", value_name = "MIB", help_heading = "SQL")]
+    sql_memory: Option<NonZero<u32>>,
+    /// The time limit of each of those [default: 300]
+    #[arg(long, env = "ANNALS_SQL_TIMEOUT", value_name = "SECONDS", help_heading = "SQL")]
+    sql_timeout: Option<NonZero<u32>>,
     /// Use TLS and logins, with a self-signed certificate that is kept in the data folder
     #[arg(long, env = "ANNALS_TLS", help_heading = "Security")]
     tls: Option<bool>,
@@ -77,6 +86,9 @@ impl Args {
         let Self {
             data,
             listen,
+            sql_listen,
+            sql_memory,
+            sql_timeout,
             config,
             memory,
             cache,
@@ -95,6 +107,9 @@ impl Args {
         Settings {
             data,
             listen,
+            sql_listen,
+            sql_memory,
+            sql_timeout,
             memory,
             cache,
             tls,

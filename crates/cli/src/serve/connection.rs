@@ -17,6 +17,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::Watcher;
+use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -24,6 +25,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::guard::Guard;
 use super::socket::Socket;
+use super::tls;
 
 const USUAL_KEEP_ALIVE_SECONDS: u16 = 10;
 const HANDSHAKE: Duration = Duration::from_secs(10);
@@ -33,7 +35,9 @@ const IDLE: Duration = Duration::from_secs(120);
 /// All that a connection needs.
 #[derive(Clone)]
 pub struct Server {
-    pub tls: Option<TlsAcceptor>,
+    tls: Option<TlsAcceptor>,
+    #[cfg(feature = "sql")]
+    postgres: annals_postgres::Postgres,
     node: Node,
     grpc: Grpc,
     http: Http,
@@ -49,13 +53,13 @@ struct Connection {
 }
 
 impl Server {
-    pub fn new(node: &Node, settings: &Settings, address: SocketAddr, tls: Option<TlsAcceptor>) -> Self {
+    pub fn new(node: &Node, settings: &Settings, address: SocketAddr) -> Self {
+        let has_tls = settings.has_tls();
         Self {
-            guard: Guard {
-                has_tls: tls.is_some(),
-                only_loopback: tls.is_none() && settings.insecure != Some(true),
-            },
-            tls,
+            guard: Guard { has_tls, only_loopback: !has_tls && settings.insecure != Some(true) },
+            tls: None,
+            #[cfg(feature = "sql")]
+            postgres: annals_postgres::Postgres::new(node.clone()),
             node: node.clone(),
             grpc: Grpc::new(node, address),
             http: Http::new(node.clone()),
@@ -63,6 +67,22 @@ impl Server {
                 settings.keep_alive.map_or(USUAL_KEEP_ALIVE_SECONDS, u16::from).into(),
             ),
         }
+    }
+
+    /// For the connections that come from now on.
+    pub fn use_tls(&mut self, config: &ServerConfig) {
+        self.tls = Some(tls::acceptor(config, &["h2", "http/1.1"]));
+        #[cfg(feature = "sql")]
+        self.postgres.use_tls(tls::acceptor(config, &["postgresql"]));
+    }
+
+    pub async fn serve_sql(self, stream: std::net::TcpStream, from: SocketAddr) {
+        #[cfg(feature = "sql")]
+        if let Err(error) = async { self.postgres.serve(TcpStream::from_std(stream)?).await }.await {
+            tracing::debug!(%from, %error, "a connection for SQL failed");
+        }
+        #[cfg(not(feature = "sql"))]
+        drop((stream, from));
     }
 
     pub async fn serve(self, stream: std::net::TcpStream, from: SocketAddr, watcher: Watcher) {

@@ -101,7 +101,7 @@ impl Tls {
     }
 
     /// Reads the files as they are now.
-    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+    pub fn config(&self) -> Result<ServerConfig> {
         let chain = certificates(&self.certificate).map_err(anyhow::Error::msg)?;
         let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|cause| {
             anyhow!(
@@ -109,15 +109,19 @@ impl Tls {
                 self.key.display()
             )
         })?;
-        let mut config =
-            ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-                .with_safe_default_protocol_versions()?
-                .with_no_client_auth()
-                .with_single_cert(chain, key)
-                .with_context(|| {
-                    format!("{} is not a usable key for {}", self.key.display(), self.certificate.display())
-                })?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Arc::new(config).into())
+        ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .with_context(|| {
+                format!("{} is not a usable key for {}", self.key.display(), self.certificate.display())
+            })
     }
+}
+
+/// For a port that speaks these protocols.
+pub fn acceptor(config: &ServerConfig, protocols: &[&str]) -> TlsAcceptor {
+    let mut config = config.clone();
+    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+    Arc::new(config).into()
 }

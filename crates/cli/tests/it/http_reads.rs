@@ -1,7 +1,7 @@
 //! Reading over HTTP.
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{TimestampMicrosecondType, UInt64Type};
+use arrow_array::types::{Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, RecordBatch};
 use arrow_ipc::reader::StreamReader;
 use serde_json::{Value, json};
@@ -111,7 +111,7 @@ fn arrow_has_the_same_events_as_json() {
 
     let batches = read("/v1/events");
     let positions =
-        batches.iter().flat_map(|batch| batch["position"].as_primitive::<UInt64Type>().values().to_vec());
+        batches.iter().flat_map(|batch| batch["position"].as_primitive::<Int64Type>().values().to_vec());
     assert_eq!(positions.collect::<Value>(), each(&server.events("/v1/events"), "position"));
     let first = &batches[0];
     let text = |column: &str| first[column].as_string::<i32>().iter().take(2).collect::<Vec<_>>();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use annals_script::{EVENT_FIELDS, Sandbox, ScriptError, Worker, to_json};
+use annals_script::{Sandbox, ScriptError, run_once, to_json};
 use annals_store::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -98,10 +98,7 @@ pub(super) fn inspect<T: Send + 'static>(
     look: for<'js> fn(&Sandbox<'js>, rquickjs::Object<'js>) -> Result<T, ScriptError>,
 ) -> Result<T, ScriptError> {
     let (own, text) = (file.to_owned(), text.to_owned());
-    let mut worker = Worker::start(file, &EVENT_FIELDS, move |sandbox, requests| {
-        requests.answer(|()| look(sandbox, sandbox.module(&own, &text)?));
-    })?;
-    worker.ask(()).map_err(|lost| lost.error)?
+    run_once(file, move |sandbox| look(sandbox, sandbox.module(&own, &text)?))
 }
 
 impl Case {

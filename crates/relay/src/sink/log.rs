@@ -51,7 +51,7 @@ impl Sink {
             let events = positions
                 .into_iter()
                 .filter(|position| *position < before.0)
-                .filter_map(|position| self.event_at(position).transpose());
+                .filter_map(|position| self.store.event_at(Position(position)).transpose());
             return self.deliveries_of(events, outcome, most);
         }
         let (history, mut logged) = (self.remote.history(), Vec::new());
@@ -59,7 +59,9 @@ impl Sink {
             for (position, delivery) in
                 history.newest(before.0, most, |other| outcome.is_none_or(|outcome| outcome == other))?
             {
-                logged.extend(self.event_at(position)?.map(|event| self.logged(event, delivery)));
+                logged.extend(
+                    self.store.event_at(Position(position))?.map(|event| self.logged(event, delivery)),
+                );
             }
         }
         if outcome.is_none_or(|outcome| outcome == Outcome::Pending) {
@@ -91,7 +93,7 @@ impl Sink {
                 let replayed = history
                     .failing()
                     .filter(is_replayed)
-                    .filter_map(|position| self.event_at(position).transpose());
+                    .filter_map(|position| self.store.event_at(Position(position)).transpose());
                 logged.extend(self.deliveries_of(replayed, outcome, most)?);
             }
         }
@@ -100,19 +102,13 @@ impl Sink {
 
     fn will_take(&self, event: &Event, history: &History) -> Result<bool, ReadError> {
         let position = event.position().0;
-        let is_shown = || self.read_at(position, Selector::default()).map(|event| event.is_some());
+        let is_shown = || {
+            let shown = self.store.read(Selector::default(), ReadOptions::only(event.position()))?.next();
+            shown.transpose().map(|event| event.is_some())
+        };
         Ok(position >= history.floor()
             && (self.is_due)(event)
             && (position > self.spec.uptake.since().0 || is_shown()?))
-    }
-
-    fn event_at(&self, position: u64) -> Result<Option<Event>, ReadError> {
-        self.read_at(position, Selector::everything())
-    }
-
-    fn read_at(&self, position: u64, selector: Selector) -> Result<Option<Event>, ReadError> {
-        let (after, before) = (Some(Position(position - 1)), Some(Position(position + 1)));
-        self.store.read(selector, ReadOptions { after, before, ..Default::default() })?.next().transpose()
     }
 
     fn logged(&self, event: Event, delivery: Delivery) -> Logged {

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use annals_script::{
-    EVENT_FIELDS, Sandbox, ScriptError, Selection, UpcastScripts, Upcasters, Worker, limits, to_json,
+    EVENT_FIELDS, Sandbox, ScriptError, Selection, UpcastScripts, Upcasters, Worker, limits, run_once,
+    to_json,
 };
 use annals_store::{Event, Selector};
 use bytes::Bytes;
@@ -66,10 +67,9 @@ pub(super) fn file(name: &str) -> String {
 /// This blocks.
 pub(super) fn outline(name: &str, text: &str, upcasters: &UpcastScripts) -> Result<SinkOutline, ScriptError> {
     let (own, text, upcasters) = (name.to_owned(), text.to_owned(), upcasters.clone());
-    let mut worker = Worker::start(&file(name), &EVENT_FIELDS, move |sandbox, requests| {
-        requests.answer(|()| Script::load(sandbox, &own, &text, &upcasters).map(|script| script.outline));
-    })?;
-    worker.ask(()).map_err(|lost| lost.error)?
+    run_once(&file(name), move |sandbox| {
+        Script::load(sandbox, &own, &text, &upcasters).map(|script| script.outline)
+    })
 }
 
 impl SinkOutline {

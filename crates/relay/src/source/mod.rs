@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use annals_connections::Connection;
 use annals_consumers::Consumer;
-use annals_script::{EVENT_FIELDS, Sandbox, ScriptError, Worker};
+use annals_script::{Sandbox, ScriptError, run_once};
 use annals_store::{ReadError, Selector, Timestamp, category_of};
 use completeness::Completeness;
 use inflow::{Origin, Taking};
@@ -75,11 +75,8 @@ impl Relay {
     ) -> Result<(Origin, Template, Option<Vec<String>>), ScriptError> {
         let (file, text) = (format!("{name}.{SOURCE}.js"), text.to_owned());
         let own = file.clone();
-        let mut worker = Worker::start(&file, &EVENT_FIELDS, move |sandbox, requests| {
-            requests.answer(|()| Outline::read(sandbox, &own, &text))
-        })?;
         let Outline { connection: called, outbox, stream, categories } =
-            worker.ask(()).map_err(|lost| lost.error)??;
+            run_once(&file, move |sandbox| Outline::read(sandbox, &own, &text))?;
 
         let refuse = |cause: String| ScriptError::new(&file, cause);
         let connection = self.connections.get(&called).map_err(|error| refuse(error.to_string()))?;

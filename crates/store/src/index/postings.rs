@@ -48,6 +48,11 @@ impl Postings {
         self.0.is_empty()
     }
 
+    /// It has no more positions than this.
+    pub fn most(&self) -> u64 {
+        self.0.first().map_or(u64::MAX, Union::len)
+    }
+
     /// The nearest position in `direction`, starting with `from` itself.
     pub fn seek(
         &mut self,

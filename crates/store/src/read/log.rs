@@ -33,6 +33,11 @@ impl LogWalk {
         Ok(Self { postings: postings.collect::<Result<_, _>>()?, selectors, period, followed_from })
     }
 
+    /// The whole log has no more events for it than this.
+    pub fn most(&self) -> u64 {
+        self.postings.iter().map(Postings::most).fold(0, u64::saturating_add)
+    }
+
     /// Looks at up to `most` events of `positions`, takes all that it passed out of that range, and returns
     /// those that the selector picks, which may be none.
     pub fn read(

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
-use crate::Event;
+use crate::{Event, Position};
 
 /// Oldest first, or newest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +61,19 @@ pub struct ReadOptions<N> {
     pub until: Option<Timestamp>,
     /// Give each link its [`target`](crate::Event::target).
     pub resolve_links: bool,
+}
+
+impl ReadOptions<Position> {
+    /// Only the event at this position.
+    pub fn only(position: Position) -> Self {
+        Self::within(position.0..position.0.saturating_add(1))
+    }
+
+    /// Only the events at these positions.
+    pub fn within(positions: Range<u64>) -> Self {
+        let (after, before) = (positions.start.checked_sub(1).map(Position), Some(Position(positions.end)));
+        Self { after, before, ..Self::default() }
+    }
 }
 
 /// The `since` and `until` of a read.

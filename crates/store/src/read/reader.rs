@@ -130,6 +130,15 @@ impl Reader {
         }
     }
 
+    /// An upper bound on the events that it has yet to look at, from the index alone.
+    pub fn most_events(&self) -> u64 {
+        let rest = self.rest.end.saturating_sub(self.rest.start);
+        match &self.source {
+            Source::Stream { .. } => rest,
+            Source::Log(walk) => rest.min(walk.most()),
+        }
+    }
+
     /// Whether there are no more pages.
     pub fn is_done(&self) -> bool {
         (self.rest.is_empty() || self.limit == 0) && self.unread.len() == 0

@@ -13,7 +13,9 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use annals_script::{ScriptError, UpcastScripts};
-use annals_store::{Event, Expected, Position, ReadError, Revision, Store, Timestamp, Uuid};
+use annals_store::{
+    Event, Expected, Position, ReadError, ReadOptions, Revision, Selector, Store, Timestamp, Uuid,
+};
 use foldhash::quality::RandomState;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -23,7 +25,7 @@ pub use keys::Key;
 use shard::{Answer, Job, Request};
 pub(crate) use snapshots::Snapshots;
 
-use crate::{CommandError, Workflows, events_up_to, json};
+use crate::{CommandError, Workflows, json};
 
 /// Their kind, as definitions.
 pub const AGGREGATE: &str = "aggregate";
@@ -148,7 +150,11 @@ impl AggregateSpec {
 impl Accepted {
     /// Its events, even if they have been deleted since.
     pub fn events(&self, store: &Store) -> Result<Vec<Event>, ReadError> {
-        events_up_to(store, self.position, self.count)
+        store.read(Selector::everything(), ReadOptions::within(self.positions()))?.collect()
+    }
+
+    pub(crate) fn positions(&self) -> std::ops::Range<u64> {
+        self.position + 1 - self.count..self.position + 1
     }
 }
 

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use annals_script::{
-    EVENT_FIELDS, Sandbox, Saved, ScriptError, Upcasters, Worker, limits, parse, save, to_json,
-};
+use annals_script::{Sandbox, Saved, ScriptError, Upcasters, limits, parse, run_once, save, to_json};
 use annals_store::Event;
 use foldhash::HashMap;
 use rquickjs::{Function, Object, Value};
@@ -56,10 +54,9 @@ pub(super) fn check(spec: AggregateSpec) -> Result<Vec<String>, ScriptError> {
             "an aggregate's name is its streams' category, so it has no hyphen; use _",
         ));
     }
-    let mut worker = Worker::start(&file(&spec.name), &EVENT_FIELDS, move |sandbox, requests| {
-        requests.answer(|()| Script::load(sandbox, &spec).map(|script| script.command_names()));
-    })?;
-    worker.ask(()).map_err(|lost| lost.error)?
+    run_once(&file(&spec.name), move |sandbox| {
+        Script::load(sandbox, &spec).map(|script| script.command_names())
+    })
 }
 
 impl<'a, 'js> Script<'a, 'js> {

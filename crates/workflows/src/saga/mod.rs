@@ -14,6 +14,7 @@ mod progress;
 mod records;
 mod requests;
 mod script;
+mod traced;
 mod view;
 
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use std::time::Duration;
 use annals_consumers::{Backoff, Consumer, Plan, Sieve, Source, State, Uptake, WhenExhausted};
 use annals_relay::Relay;
 use annals_script::{ScriptError, UpcastScripts};
-use annals_store::{Position, ReadError, Selector, Store, Timestamp, Uuid};
+use annals_store::{Event, Position, ReadError, Selector, Store, Timestamp, Uuid};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -30,6 +31,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use agenda::{Listing, Summary};
 pub use instance::{Status, StepStatus};
+pub use traced::{TracedInstance, TracedStep};
 pub use view::{InstanceView, StepView};
 
 use self::agenda::Agenda;
@@ -230,6 +232,11 @@ impl Saga {
     /// Some of its instances, by key. This blocks.
     pub fn instances(&self, listing: &Listing) -> Result<Vec<Summary>, SagaError> {
         self.context.agenda.lock().list(&self.context.store, listing)
+    }
+
+    /// The instances that have taken any of `events`, with the steps that belong with them. This blocks.
+    pub fn trace(&self, correlation: &str, events: &[Event]) -> Result<Vec<TracedInstance>, SagaError> {
+        traced::find(&self.context, correlation, events)
     }
 
     /// Returns once that is durable.

@@ -4,7 +4,7 @@
 //! What a handler asks for takes effect only if it returns.
 
 use annals_script::{ScriptError, parse};
-use annals_store::{Append, Event, ReadError, Timestamp, Uuid};
+use annals_store::{Append, Event, Position, ReadError, Timestamp, Uuid};
 use foldhash::HashMap;
 use rquickjs::{Array, Function, IteratorJs, Object, Value};
 
@@ -13,7 +13,7 @@ use super::requests::{Order, When};
 use super::script::{Called, Script};
 use super::{BACKOFF, Context, Intervention};
 use crate::time::after;
-use crate::{SagaError, events_up_to, json};
+use crate::{SagaError, json};
 
 /// A handler that throws is tried this often in all. Its instance is then paused.
 const HANDLER_TRIES: u32 = 6;
@@ -412,7 +412,7 @@ impl<'js> Turn<'_, 'js> {
     fn event(&self, position: u64) -> Result<Option<Event>, ReadError> {
         match self.at_hand.filter(|event| event.position().0 == position) {
             Some(event) => Ok(Some(event.clone())),
-            None => Ok(events_up_to(&self.context.store, position, 1)?.pop()),
+            None => Ok(self.context.store.event_at(Position(position))?),
         }
     }
 

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use annals_script::{
-    EVENT_FIELDS, Sandbox, Saved, ScriptError, Selection, UpcastScripts, Upcasters, Worker, limits, restore,
-    save, to_json,
+    Sandbox, Saved, ScriptError, Selection, UpcastScripts, Upcasters, limits, restore, run_once, save,
+    to_json,
 };
 use annals_store::{Event, Selector, limits::NAME_BYTES};
 use foldhash::HashMap;
@@ -69,19 +69,16 @@ pub(super) fn file(name: &str) -> String {
 /// This blocks.
 pub(super) fn outline(name: &str, text: &str, upcasters: &UpcastScripts) -> Result<SagaOutline, ScriptError> {
     let (name, text, upcasters) = (name.to_owned(), text.to_owned(), upcasters.clone());
-    let mut worker = Worker::start(&file(&name), &EVENT_FIELDS, move |sandbox, requests| {
-        requests.answer(|()| {
-            let Script { selector, starts_now, .. } = Script::load(sandbox, &name, &text, &upcasters)?;
-            Ok(SagaOutline {
-                name: name.clone(),
-                text: text.clone(),
-                upcasters: upcasters.clone(),
-                selector,
-                starts_now,
-            })
-        });
-    })?;
-    worker.ask(()).map_err(|lost| lost.error)?
+    run_once(&file(&name), move |sandbox| {
+        let Script { selector, starts_now, .. } = Script::load(sandbox, &name, &text, &upcasters)?;
+        Ok(SagaOutline {
+            name: name.clone(),
+            text: text.clone(),
+            upcasters: upcasters.clone(),
+            selector,
+            starts_now,
+        })
+    })
 }
 
 impl<'js> StepRules<'js> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use annals_store::{Event, Timestamp, Uuid};
+use annals_store::{Event, Position, Timestamp, Uuid};
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
@@ -10,7 +10,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::instance::{Input, Instance, Reply, Status, Step, StepStatus};
 use super::requests::Order;
 use super::{Context, records};
-use crate::{SagaError, events_up_to};
+use crate::SagaError;
 
 const LISTED_EVENTS: usize = 1000;
 
@@ -77,7 +77,7 @@ pub(super) fn of(Context { store, ids, tries, .. }: &Context, key: &str) -> Resu
     let mut events = Vec::new();
     for input in queue.iter().take(LISTED_EVENTS) {
         let Input::Event(position) = input else { continue };
-        events.extend(events_up_to(store, *position, 1)?.iter().map(EventView::of));
+        events.extend(store.event_at(Position(*position))?.iter().map(EventView::of));
     }
     let is_taking = matches!(head.phase, Status::Waiting | Status::Running);
     let (waiting, late) = if is_taking { (events, Vec::new()) } else { (Vec::new(), events) };
