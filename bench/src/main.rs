@@ -1,4 +1,4 @@
-//! Measures Annals side by side with UmaDB, PostgreSQL, NATS, Restate and Node. `bench/run` builds and starts it.
+//! Measures Annals side by side with UmaDB, PostgreSQL, NATS, Restate, DuckDB, pm4py and Node. `bench/run` builds and starts it.
 //!
 //! - Contenders take turns, round by round, and a figure is the median of its rounds.
 //! - Every client runs on one thread, does the same work with what it reads, and checks its results.
@@ -10,11 +10,14 @@ mod data;
 mod fold;
 mod groups;
 mod models;
+mod peer;
+mod process;
 mod report;
 mod sagas;
 mod scale;
 mod servers;
 mod sinks;
+mod sql;
 mod table;
 mod totals;
 mod work;
@@ -30,7 +33,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Command {
-    /// Measures Annals side by side with UmaDB, PostgreSQL, NATS, Restate and Node
+    /// Measures Annals side by side with UmaDB, PostgreSQL, NATS, Restate, DuckDB, pm4py and Node
     #[command(override_usage = "bench/run [OPTIONS]")]
     Measure(Box<Args>),
     /// Serves gRPC calls without doing anything
@@ -48,13 +51,15 @@ pub struct Args {
     #[arg(long, hide = true)]
     postgres: PathBuf,
     #[arg(long, hide = true)]
+    python: PathBuf,
+    #[arg(long, hide = true)]
     nats: PathBuf,
     #[arg(long, hide = true)]
     rabbitmq: Option<PathBuf>,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, model-usual, model-wide, model-graph, model-fresh, sink-nats, sink-rabbitmq, sink-webhook, command, saga, scale
+    /// Only the rows whose names start with one of these: log, stream, disk, 1-writer, 64-writers, batches, latency, group, fold-usual, fold-wide, model-usual, model-wide, model-graph, model-fresh, sink-nats, sink-rabbitmq, sink-webhook, command, saga, sql-group, sql-rows, sql-appends, sql-look-up, process, scale
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
     /// Only these contenders, such as "Annals HTTP,PostgreSQL"
@@ -100,6 +105,8 @@ fn main() -> Result<()> {
         rows.extend(sinks::measure(&args).await?);
         rows.extend(commands::measure(&args).await?);
         rows.extend(sagas::measure(&args).await?);
+        rows.extend(sql::measure(&args).await?);
+        rows.extend(process::measure(&args).await?);
         if args.wants_row("scale") {
             rows.extend(scale::measure(&args).await?);
         }

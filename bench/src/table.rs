@@ -158,7 +158,7 @@ impl<'a> Field<'a> {
 pub async fn measure(args: &Args) -> Result<Vec<Row>> {
     if !args.rows.is_empty()
         && args.rows.iter().all(|row| {
-            ["scale", "group", "fold", "model", "sink", "command", "saga"]
+            ["scale", "group", "fold", "model", "sink", "command", "saga", "sql", "process"]
                 .iter()
                 .any(|other| row.starts_with(other))
         })

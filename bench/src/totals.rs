@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -70,12 +70,6 @@ pub fn in_node<T: DeserializeOwned>(
 ) -> Result<(f64, Vec<T>)> {
     let (_, source) = IN_NODE.iter().find(|(name, _)| *name == contender).context("it is not in Node")?;
     let (peer, folder) = (format!("{}/{peer}", crate::servers::PEERS), tempfile::tempdir_in(folder)?);
-    let ran = Command::new("node")
-        .current_dir(&folder)
-        .args([&peer, &port.to_string(), script, &log.events().to_string(), source])
-        .output()?;
-    ensure!(ran.status.success(), "Node failed: {}", String::from_utf8_lossy(&ran.stderr));
-    let mut lines = str::from_utf8(&ran.stdout)?.lines();
-    let seconds = lines.next().context("Node printed nothing")?.parse()?;
-    Ok((seconds, lines.map(serde_json::from_str).collect::<Result<_, _>>()?))
+    let arguments = [&peer, &port.to_string(), script, &log.events().to_string(), source];
+    crate::peer::run(Command::new("node").current_dir(&folder).args(arguments))
 }

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 import pytest
 from kurrentdbclient import KurrentDBClient
 
-from processes import ANNALS, ROOT
+import orders
+from processes import ANNALS, ROOT, Annals, free_port
 
 ADMIN_PASSWORD = "admin-password"
 
@@ -19,9 +20,14 @@ def tls(request):
 
 
 @pytest.fixture
-def address(tmp_path, tls):
+def sql_port():
+    return free_port()
+
+
+@pytest.fixture
+def address(tmp_path, tls, sql_port):
     command = [ANNALS, "serve", "--listen", "127.0.0.1:0", "--data", tmp_path / "data", f"--tls={tls}"]
-    environment = {**os.environ, "ANNALS_ADMIN_PASSWORD": ADMIN_PASSWORD}
+    environment = {**os.environ, "ANNALS_ADMIN_PASSWORD": ADMIN_PASSWORD, "ANNALS_SQL_LISTEN": str(sql_port)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
         yield re.search(r"://(\S+)", server.stdout.readline())[1]
         server.terminate()
@@ -50,18 +56,37 @@ def client(connect):
 
 @pytest.fixture
 def annals(url):
-    """Runs a client command as the admin, and returns what it printed."""
+    """Runs a client command, and returns what it printed."""
 
-    def run(*arguments, input=None):
-        command = [ANNALS, *arguments, "--url", url("admin", ADMIN_PASSWORD)]
+    def run(*arguments, input=None, user="admin"):
+        command = [ANNALS, *arguments, "--url", url(user, f"{user}-password")]
         return subprocess.run(command, input=input, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     return run
 
 
 @pytest.fixture
-def receipt_log():
-    path = ROOT.parent / "shared/data/process/receipt/log.csv"
+def public_logs():
+    path = ROOT.parent / "shared/data/process"
     if not path.exists():
         pytest.skip(f"needs {path}")
     return path
+
+
+@pytest.fixture
+def receipt_log(public_logs):
+    return public_logs / "receipt/log.csv"
+
+
+@pytest.fixture(scope="session")
+def stocked():
+    """A server with enough events for a scan to use two cores. Tests only read it."""
+    with Annals() as annals:
+        orders.load(annals)
+        yield annals
+
+
+@pytest.fixture
+def empty():
+    with Annals() as annals:
+        yield annals

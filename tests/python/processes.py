@@ -85,7 +85,8 @@ class Process:
 class Annals(Process):
     def __init__(self, **connections):
         super().__init__()
-        self.environment = {}
+        self.environment, self.sql_port = {}, free_port()
+        self.sql_url = f"postgresql://anyone@127.0.0.1:{self.sql_port}/annals"
         self.configure(**connections)
 
     def configure(self, **connections):
@@ -97,7 +98,8 @@ class Annals(Process):
         (self.folder / "annals.toml").write_text("\n".join(lines))
 
     def launch(self):
-        return self.spawn(ANNALS, "serve", "--listen", self.port, env={**os.environ, **self.environment})
+        ports = ["--listen", self.port, "--sql-listen", self.sql_port]
+        return self.spawn(ANNALS, "serve", *ports, env={**os.environ, **self.environment})
 
     def probe(self):
         assert self.send("/health/live")[0] == 204
@@ -123,10 +125,33 @@ class Annals(Process):
         assert status == 200, text
         return json.loads(text)
 
-    def run(self, *arguments):
+    def attempt(self, *arguments, input=b""):
+        """Runs a client command, and returns its exit code, its output and its errors."""
         command = [ANNALS, *arguments, "--url", f"http://127.0.0.1:{self.port}"]
-        printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-        return [json.loads(line) for line in printed.splitlines()]
+        ran = subprocess.run(command, input=input, check=False, capture_output=True)
+        return ran.returncode, ran.stdout.decode(), ran.stderr.decode()
+
+    def printed(self, *arguments):
+        code, printed, errors = self.attempt(*arguments)
+        assert code == 0, errors
+        return printed
+
+    def run(self, *arguments):
+        return [json.loads(line) for line in self.printed(*arguments).splitlines()]
+
+    def sql(self, query, params=None):
+        """Each row as a tuple."""
+        return [
+            tuple(row.values()) for row in self.call("/v1/sql", {"query": query, "params": params})["rows"]
+        ]
+
+    def sql_refusal(self, query, **more):
+        status, text = self.send("/v1/sql", json.dumps({"query": query, **more}).encode())
+        assert status != 200, text
+        return status, json.loads(text)["detail"]
+
+    def analyses_running(self):
+        return int(re.search(r"^annals_analyses_running (\d+)", self.send("/metrics")[1], re.MULTILINE)[1])
 
     def apply(self, file, keys):
         return self.call("/v1/definitions", {"files": {file: f"export default {{ {keys} }}"}})["changes"]

@@ -16,7 +16,7 @@ use futures_util::stream::LocalBoxStream;
 pub use grpc::Grpc;
 pub use http::{Http, Reading};
 pub use library::Library;
-pub use postgres::Postgres;
+pub use postgres::{Postgres, client as postgres_client};
 pub use umadb::UmaDb;
 
 use crate::data::{Loaded, Tally};

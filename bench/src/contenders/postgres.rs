@@ -40,7 +40,7 @@ struct Open {
     select_all: Statement,
 }
 
-async fn client(port: u16) -> Result<Client> {
+pub async fn client(port: u16) -> Result<Client> {
     let (client, connection) =
         tokio_postgres::connect(&format!("host=127.0.0.1 port={port} user=postgres"), NoTls).await?;
     tokio::task::spawn_local(connection);

@@ -31,6 +31,7 @@ pub(crate) struct Scan {
     pub bounds: Bounds,
     pub direction: Direction,
     /// It finds no more than this.
+    #[cfg_attr(not(feature = "sql"), expect(dead_code, reason = "only SQL plans by it"))]
     pub most_events: u64,
     pub parts: usize,
 }

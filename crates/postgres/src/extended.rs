@@ -117,9 +117,9 @@ impl Connection {
         Ok(())
     }
 
-    fn bind(&mut self, bind: Bind) -> Result<(), Failure> {
+    fn bind(&mut self, mut bind: Bind) -> Result<(), Failure> {
         let Prepared { statement, slots, .. } = self.shelf.statement(bind.statement_name.as_deref())?;
-        let (values, name) = (parameters::values(&bind, &slots)?, bind.portal_name.unwrap_or_default());
+        let (values, name) = (parameters::values(&mut bind, &slots)?, bind.portal_name.unwrap_or_default());
         self.shelf.portals.remove(&name);
         if self.shelf.portals.len() >= PORTALS {
             return Err(Failure::new(

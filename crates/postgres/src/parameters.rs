@@ -13,6 +13,7 @@ use pgwire::api::results::FieldFormat;
 use pgwire::api::stmt::StoredStatement;
 use pgwire::messages::extendedquery::Bind;
 use postgres_types::Kind;
+use uuid::Uuid;
 
 use crate::failure::{BAD_VALUE, Failure, NOT_SUPPORTED, OVER_LIMIT, PROTOCOL};
 use crate::rows::format_at;
@@ -52,7 +53,7 @@ pub(crate) fn slots(oids: &[u32], types: &Parameters<DataType>) -> Result<Vec<Sl
     Ok((0..count).map(slot).collect())
 }
 
-pub(crate) fn values(bind: &Bind, slots: &[Slot]) -> Result<Parameters, Failure> {
+pub(crate) fn values(bind: &mut Bind, slots: &[Slot]) -> Result<Parameters, Failure> {
     if bind.parameters.len() != slots.len()
         || ![0, 1, slots.len()].contains(&bind.parameter_format_codes.len())
     {
@@ -60,10 +61,24 @@ pub(crate) fn values(bind: &Bind, slots: &[Slot]) -> Result<Parameters, Failure>
             format!("{} parameters were sent, and the statement has {}", bind.parameters.len(), slots.len());
         return Err(Failure::new(PROTOCOL, cause));
     }
+    for (place, (value, slot)) in bind.parameters.iter_mut().zip(slots).enumerate() {
+        if let (Some(value), FieldFormat::Binary) = (value, format_at(&bind.parameter_format_codes, place)) {
+            match slot.sent_as {
+                Type::UUID => {
+                    *value =
+                        Uuid::from_slice(value).map_err(|it| Failure::new(BAD_VALUE, it))?.to_string().into()
+                }
+                // Its first byte is a version.
+                Type::JSONB => *value = value.slice(value.len().min(1)..),
+                _ => {}
+            }
+        }
+    }
     // What is sent as text is read as a literal would be, by a cast.
     let read_as = |(place, slot): (usize, &Slot)| match format_at(&bind.parameter_format_codes, place) {
         FieldFormat::Text if slot.used_as.is_nested() => Some(Type::TEXT_ARRAY),
         FieldFormat::Text if slot.sent_as != Type::BYTEA => Some(Type::TEXT),
+        _ if slot.used_as == DataType::Utf8 => Some(Type::TEXT),
         _ => Some(slot.sent_as.clone()),
     };
     let statement = StoredStatement::new(String::new(), (), slots.iter().enumerate().map(read_as).collect());

@@ -41,8 +41,9 @@ pub(super) fn draw(process: &Process, wanted: Option<usize>) -> String {
                 node
             })
         });
-        let mut arrow = Arrow::simple(&label(path));
-        // A style is all that comes back with a label, so it carries the path's number.
+        // Only a style comes back with a curve, and only a text with a label, so each carries the path's number.
+        let room = label(path).lines().map(|line| format!("{number:<0$}", line.len())).collect::<Vec<_>>();
+        let mut arrow = Arrow::simple(&room.join("\n"));
         arrow.look = StyleAttr::new(Color::transparent(), number, None, 0, LABEL_FONT);
         graph.add_edge(arrow, from, to);
     }
@@ -167,9 +168,9 @@ impl RenderBackend for Pen {
         self.curves.push((look.line_width, Curve { points: curve.to_vec(), is_reversed }));
     }
 
-    fn draw_text(&mut self, middle: Point, text: &str, look: &StyleAttr) {
-        if !text.is_empty() {
-            self.labels.insert(look.line_width, middle);
+    fn draw_text(&mut self, middle: Point, text: &str, _: &StyleAttr) {
+        if let Some(Ok(number)) = text.split_whitespace().next().map(str::parse) {
+            self.labels.insert(number, middle);
         }
     }
 

@@ -147,8 +147,9 @@ impl Engine {
 
     async fn logical(&self, syntax: ast::Statement) -> Result<LogicalPlan, AnalysisError> {
         syntax::check_is_query(&syntax)?;
+        sizes::check_parts(&syntax)?;
         let plan = self.state.statement_to_plan(parser::Statement::Statement(syntax.into())).await;
-        let plan = plan.and_then(sizes::check_plan).map_err(|error| self.failure(error))?;
+        let plan = plan.map_err(|error| self.failure(error))?;
         // SELECT INTO looks like a query.
         let options =
             SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);

@@ -14,11 +14,16 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
 use crate::Log;
 use crate::scan::{Bounds, Scan};
 
-/// Reading one event costs as much as this many steps in the lists of the index.
-const STEPS_PER_EVENT: u64 = 8;
+/// What an event costs in a scan, what it costs through the index, and what each further list adds to that.
+const SCAN_COST: u64 = 8;
+const EVENT_COST: u64 = 14;
+const LIST_COST: u64 = 1;
+/// Either way is quick in a log of this size.
+const SMALL_LOG: u64 = 10_000;
 const DAY_SECONDS: i64 = 86_400;
 
-pub(super) fn scan(log: &Log, conditions: &[Expr]) -> Result<Scan, ReadError> {
+/// With `is_limited`, only the first events are wanted, which the index always finds sooner.
+pub(super) fn scan(log: &Log, conditions: &[Expr], is_limited: bool) -> Result<Scan, ReadError> {
     let every = || vec![Selector::default()];
     let mut selectors = conditions.iter().filter_map(alternatives).fold(every(), both);
     // No event has such a name.
@@ -35,20 +40,19 @@ pub(super) fn scan(log: &Log, conditions: &[Expr]) -> Result<Scan, ReadError> {
     let end = after(instant(recorded.end))?;
     let positions = start.max(positions.start.max(1) as u64)..end.min(positions.end.max(1) as u64);
 
-    let bounds = Bounds {
-        selectors: selectors.into(),
-        positions,
-        since: instant(time.start),
-        until: instant(time.end),
-    };
-    let scan = Scan::new(log.clone(), bounds)?;
-    let Bounds { selectors, positions, .. } = &scan.bounds;
-    if scan.most_events * selectors.len() as u64
-        > STEPS_PER_EVENT * (positions.end - positions.start).max(1000)
-    {
-        return Scan::new(log.clone(), Bounds { selectors: every().into(), ..scan.bounds });
-    }
-    Ok(scan)
+    let listed = log.read(selectors.clone(), ReadOptions::default())?.most_events();
+    let is_slower =
+        listed * (EVENT_COST + LIST_COST * selectors.len() as u64) > SCAN_COST * log.head().0.max(SMALL_LOG);
+    let selectors = if is_slower && !is_limited { every() } else { selectors };
+    Scan::new(
+        log.clone(),
+        Bounds {
+            selectors: selectors.into(),
+            positions,
+            since: instant(time.start),
+            until: instant(time.end),
+        },
+    )
 }
 
 /// Selectors of which each wanted event matches one. None if the condition says nothing that is indexed.

@@ -87,7 +87,7 @@ static READ_DECIMAL: LazyLock<ScalarUDF> = LazyLock::new(|| {
         let (to, is_strict) =
             (it[0].values.data_type(), ScalarValue::try_from_array(&it[2].values, 0)? == true.into());
         let DataType::Decimal128(precision, scale) = *to else { return exec_err!("{to} is no decimal") };
-        let read = |text: &str| match read_decimal(text.trim(), precision, scale) {
+        let read = |text: &str| match read_decimal(text.trim_ascii(), precision, scale) {
             None if is_strict => exec_err!("Cannot cast string '{text}' to numeric({precision}, {scale})"),
             number => Ok(number),
         };
@@ -103,6 +103,30 @@ static READ_DECIMAL: LazyLock<ScalarUDF> = LazyLock::new(|| {
 /// The number times ten to the `scale`, with a half rounded away from zero.
 fn read_decimal(text: &str, precision: u8, scale: i8) -> Option<i128> {
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text).as_bytes();
+    let number = short_decimal(unsigned, scale).or_else(|| any_decimal(unsigned, scale))?;
+    Decimal128Type::is_valid_decimal_precision(number, precision).then_some(if text.starts_with('-') {
+        -number
+    } else {
+        number
+    })
+}
+
+/// Most have few digits and no exponent, and need no rounding.
+fn short_decimal(unsigned: &[u8], scale: i8) -> Option<i128> {
+    let (mut number, mut point) = (0_u64, None);
+    for (place, byte) in Some(unsigned).filter(|it| (1..=18).contains(&it.len()))?.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => number = number * 10 + u64::from(byte - b'0'),
+            b'.' if place > 0 && point.is_none() => point = Some(place + 1),
+            _ => return None,
+        }
+    }
+    let zeros =
+        u32::try_from(scale).ok()?.checked_sub(point.map_or(0, |point| unsigned.len() - point) as u32)?;
+    Some(i128::from(number) * i128::from(10_u64.checked_pow(zeros)?))
+}
+
+fn any_decimal(unsigned: &[u8], scale: i8) -> Option<i128> {
     let (digits, exponent) = match unsigned.iter().position(|byte| matches!(byte, b'e' | b'E')) {
         Some(at) => (&unsigned[..at], str::from_utf8(&unsigned[at + 1..]).ok()?.parse::<i16>().ok()?),
         None => (unsigned, 0),
@@ -120,10 +144,8 @@ fn read_decimal(text: &str, precision: u8, scale: i8) -> Option<i128> {
         }
         wanted -= 1;
     }
-    let number = i128::try_from(number.checked_mul(10_u128.checked_pow(wanted.max(0) as u32)?)?).ok()?;
-    let is_valid =
-        whole.len() + fraction.len() > 0 && Decimal128Type::is_valid_decimal_precision(number, precision);
-    is_valid.then_some(if text.starts_with('-') { -number } else { number })
+    let number = number.checked_mul(10_u128.checked_pow(wanted.max(0) as u32)?)?;
+    number.try_into().ok().filter(|_| whole.len() + fraction.len() > 0)
 }
 
 /// Has `sum` add integers as decimals, and turn the result back.

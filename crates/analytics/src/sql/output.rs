@@ -3,13 +3,16 @@
 use std::mem;
 use std::sync::Arc;
 
-use annals_store::Position;
+use annals_store::{Position, Timestamp};
 use annals_tables::inert;
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, DecimalType, FieldRef, SchemaRef};
+use datafusion::arrow::datatypes::{
+    DataType, Decimal128Type, DecimalType, FieldRef, SchemaRef, TimeUnit, TimestampMicrosecondType,
+};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::arrow::json::writer::{self, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::de::IgnoredAny;
 
 use super::Encoder;
@@ -151,7 +154,7 @@ fn csv(write: impl FnOnce(&mut csv::Writer<&mut Vec<u8>>) -> csv::Result<()>) ->
     out
 }
 
-/// The cells that Arrow's own encoder would write otherwise: JSON as it is, and decimals.
+/// The cells that Arrow's own encoder would write otherwise, or slowly.
 #[derive(Debug)]
 struct OwnCells;
 
@@ -177,7 +180,32 @@ impl EncoderFactory for OwnCells {
                         .bytes(),
                 );
             })),
-            DataType::Utf8 if is_json(field) => Box::new(Cell(move |row, out: &mut Vec<u8>| {
+            // As a read has them, and far quicker than by way of a table of zones.
+            DataType::Timestamp(TimeUnit::Microsecond, Some(ref zone)) if &**zone == "UTC" => {
+                let times = values.as_primitive::<TimestampMicrosecondType>();
+                let Some(times) = times
+                    .values()
+                    .iter()
+                    .map(|time| Timestamp::from_microsecond(*time).ok())
+                    .collect::<Option<Vec<_>>>()
+                else {
+                    return Ok(None);
+                };
+                Box::new(Cell(move |row: usize, out: &mut Vec<u8>| {
+                    out.push(b'"');
+                    DateTimePrinter::new()
+                        .print_timestamp(&times[row], &mut *out)
+                        .expect("a vector takes every write");
+                    out.push(b'"');
+                }))
+            }
+            DataType::Utf8 if !is_json(field) => {
+                let texts = values.as_string::<i32>();
+                Box::new(Cell(move |row, out: &mut Vec<u8>| {
+                    serde_json::to_writer(out, texts.value(row)).expect("a vector takes every write");
+                }))
+            }
+            DataType::Utf8 => Box::new(Cell(move |row, out: &mut Vec<u8>| {
                 // A cast can put the mark of JSON on any text.
                 let text = values.as_string::<i32>().value(row);
                 match serde_json::from_str::<IgnoredAny>(text) {

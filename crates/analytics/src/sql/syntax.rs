@@ -4,7 +4,8 @@ use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, ObjectName, Query, SelectItem, SetExpr, Statement, TableFactor, VisitMut, VisitorMut,
+    CastKind, DataType, Expr, Ident, ObjectName, Query, SelectItem, SetExpr, Statement, TableFactor,
+    VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -144,8 +145,21 @@ impl VisitorMut for Adapter {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<String> {
         self.depth -= 1;
-        if matches!(expr, Expr::Function(function) if gives_rows(&function.name)) {
-            *expr = call("unnest", [expr.clone()]);
+        let Expr::Function(function) = &*expr else { return ControlFlow::Continue(()) };
+        let name = function.name.to_string().to_lowercase();
+        if gives_rows(&function.name) {
+            let rows = call("unnest", [expr.clone()]);
+            // The mark of JSON would not outlast it.
+            let data_type = if name.ends_with("elements") { DataType::JSON } else { DataType::Text };
+            *expr =
+                Expr::Cast { kind: CastKind::Cast, expr: rows.into(), data_type, array: false, format: None };
+        } else if name == "to_regtype" && self.is_of_catalogue {
+            // psycopg looks types up with this, which the catalogue lacks.
+            let text = format!("(select max(oid) from pg_catalog.pg_type where typname = {})", function.args);
+            match Parser::new(&PostgreSqlDialect {}).try_with_sql(&text).and_then(|mut it| it.parse_expr()) {
+                Ok(look_up) => *expr = look_up,
+                Err(cause) => return ControlFlow::Break(cause.to_string()),
+            }
         }
         ControlFlow::Continue(())
     }

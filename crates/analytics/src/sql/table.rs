@@ -64,10 +64,11 @@ impl TableProvider for Events {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let log = state.config().get_extension::<Log>().expect("each query is given one");
-        let mut scan =
-            narrowing::scan(&log, filters).map_err(|error| DataFusionError::External(error.into()))?;
+        let is_limited = self.is_limited || limit.is_some();
+        let mut scan = narrowing::scan(&log, filters, is_limited)
+            .map_err(|error| DataFusionError::External(error.into()))?;
         scan.direction = self.direction;
-        if self.is_limited || limit.is_some() {
+        if is_limited {
             scan.parts = 1;
         }
 

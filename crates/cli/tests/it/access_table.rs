@@ -47,6 +47,7 @@ fn guarded_server() -> (Server, String) {
     for stream in [SECRET, "doomed-1", "doomed-2"] {
         server.append(stream, &["T"]);
     }
+    server.post("/v1/streams/vault", json!({"events": [{"type": SECRET, "correlation": "c"}]})).ok();
     for (path, body) in
         [("/v1/groups/vault/g", "{}"), ("/v1/users/other", r#"{"password": "other-password"}"#)]
     {
@@ -85,6 +86,10 @@ fn every_http_route_is_guarded() {
         (Guarded, "GET /v1/streams/{stream}/metadata", "/v1/streams/vault/metadata", ""),
         (Guarded, "PUT /v1/streams/{stream}/metadata", "/v1/streams/vault/metadata", "{}"),
         (Filtered, "GET /v1/events", "/v1/events?system=true", ""),
+        (Filtered, "POST /v1/sql", "/v1/sql", r#"{"query": "select stream from events where stream = 'vault' or true"}"#),
+        (Filtered, "POST /v1/sql", "/v1/sql", r#"{"query": "select stream from events where stream = 'vault'"}"#),
+        (Filtered, "GET /v1/traces/{correlation}", "/v1/traces/c", ""),
+        (Filtered, "GET /v1/process", "/v1/process", ""),
         (Guarded, "GET /v1/events", "/v1/events?hidden=true", ""),
         (Guarded, "GET /v1/events", "/v1/events?stream=vault", ""),
         (Guarded, "POST /v1/events", "/v1/events", r#"{"events": [{"stream": "vault", "type": "T"}]}"#),

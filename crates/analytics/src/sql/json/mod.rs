@@ -1,5 +1,6 @@
 //! PostgreSQL's operators and functions on JSON. A value stays the text that was stored, so numbers keep their digits.
 
+mod marks;
 mod text;
 
 use std::borrow::Cow;

@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use super::marks::Marks;
+
 /// One step into a value.
 #[derive(Clone, Copy)]
 pub(super) enum Step<'a> {
@@ -15,38 +17,41 @@ pub(super) enum Step<'a> {
     Either(&'a str),
 }
 
-/// A place in a text.
+/// A place in a text, just after a bracket, comma or colon.
+#[derive(Clone)]
 struct Cursor<'a> {
     text: &'a str,
+    marks: Marks<'a>,
     at: usize,
 }
 
 /// The text of the value that `path` leads to. Of two members with one key, it is the first.
-#[inline]
 pub(super) fn find<'a>(json: &'a str, path: &[Step]) -> Option<&'a str> {
-    let mut cursor = Cursor { text: json, at: 0 };
+    if path.is_empty() {
+        return Some(json.trim_ascii());
+    }
+    let mut cursor = Cursor::new(json);
     for step in path {
-        match (cursor.take()?, *step) {
+        match (cursor.pass_mark()?, *step) {
             (b'{', Step::Key(key) | Step::Either(key)) => cursor.seek_member(key)?,
             (b'[', Step::Index(index)) => cursor.seek_element(index)?,
             (b'[', Step::Either(index)) => cursor.seek_element(index.parse().ok()?)?,
             _ => return None,
         }
     }
-    cursor.value()
+    cursor.item().map(|(value, _)| value)
 }
 
 /// None unless it is an array.
 pub(super) fn elements(json: &str) -> Option<impl Iterator<Item = &str>> {
-    let mut cursor = Cursor { text: json, at: 0 };
-    (cursor.take()? == b'[').then(|| std::iter::from_fn(move || cursor.item()))
+    let mut cursor = Cursor::new(json);
+    (cursor.pass_mark()? == b'[').then(|| cursor.items())
 }
 
 /// Each with its quotes. None unless it is an object.
 pub(super) fn keys(json: &str) -> Option<impl Iterator<Item = &str>> {
-    let mut cursor = Cursor { text: json, at: 0 };
-    (cursor.take()? == b'{')
-        .then(|| std::iter::from_fn(move || cursor.item().filter(|_| cursor.item().is_some())))
+    let mut cursor = Cursor::new(json);
+    (cursor.pass_mark()? == b'{').then(|| cursor.items().step_by(2))
 }
 
 /// A string's content, or any other value as it is written. JSON's null has none.
@@ -62,124 +67,71 @@ pub(super) fn unquoted(value: &str) -> Option<Cow<'_, str>> {
     Some(serde_json::from_str::<String>(value).map_or(content.into(), Into::into))
 }
 
+// Inlined, a cursor stays in registers.
 impl<'a> Cursor<'a> {
-    /// The next byte that is not white space.
-    #[inline]
-    fn peek(&mut self) -> Option<u8> {
-        loop {
-            match *self.text.as_bytes().get(self.at)? {
-                0..=b' ' => self.at += 1,
-                byte => return Some(byte),
-            }
+    #[inline(always)]
+    fn new(text: &'a str) -> Self {
+        Self { text, marks: Marks::new(text.as_bytes()), at: 0 }
+    }
+
+    #[inline(always)]
+    fn pass_mark(&mut self) -> Option<u8> {
+        self.at = self.marks.next_mark()? + 1;
+        Some(self.text.as_bytes()[self.at - 1])
+    }
+
+    /// Passes the next element, key or member's value, and returns the mark after it.
+    #[inline(always)]
+    fn pass_item(&mut self) -> Option<u8> {
+        match self.pass_mark()? {
+            b'{' | b'[' => self.marks.leave_brackets().and_then(|()| self.pass_mark()),
+            other => Some(other),
         }
     }
 
-    #[inline]
-    fn take(&mut self) -> Option<u8> {
-        self.peek().inspect(|_| self.at += 1)
+    /// Its text, and whether it is the last.
+    #[inline(always)]
+    fn item(&mut self) -> Option<(&'a str, bool)> {
+        let (start, is_last) = (self.at, matches!(self.pass_item()?, b'}' | b']'));
+        Some((self.text[start..self.at - 1].trim_ascii(), is_last)).filter(|(text, _)| !text.is_empty())
+    }
+
+    fn items(mut self) -> impl Iterator<Item = &'a str> {
+        std::iter::successors(self.item(), move |(_, is_last)| if *is_last { None } else { self.item() })
+            .map(|(text, _)| text)
     }
 
     /// From just inside an object.
-    #[inline]
+    #[inline(always)]
     fn seek_member(&mut self, wanted: &str) -> Option<()> {
-        while self.take()? == b'"' {
+        loop {
             let start = self.at;
-            let has_escapes = self.pass_string()?;
-            let is_it = match has_escapes {
-                false => self.text.as_bytes()[start..self.at - 1] == *wanted.as_bytes(),
-                true => unquoted(self.text.get(start - 1..self.at)?)? == wanted,
+            self.pass_mark().filter(|mark| *mark == b':')?;
+            let is_it = match self.marks.has_met_escapes {
+                true => unquoted(self.text[start..self.at - 1].trim_ascii())? == wanted,
+                // Most keys are too short to be it, or else have no space around them.
+                false => {
+                    let key = &self.text.as_bytes()[start..self.at - 1];
+                    key.len() >= wanted.len() + 2
+                        && matches!(key.trim_ascii(), [_, name @ .., _] if name == wanted.as_bytes())
+                }
             };
-            self.take()?;
             if is_it {
                 return Some(());
             }
-            self.pass_value()?;
-            self.take().filter(|byte| *byte == b',')?;
+            self.pass_item().filter(|mark| *mark == b',')?;
         }
-        None
     }
 
     /// From just inside an array.
+    #[inline(always)]
     fn seek_element(&mut self, index: i64) -> Option<()> {
-        let mut ahead = Self { ..*self };
-        let length = || std::iter::from_fn(|| ahead.item()).count();
-        let index = usize::try_from(index)
-            .ok()
-            .or_else(|| { length }().checked_sub(index.unsigned_abs() as usize))?;
-        (0..index).try_for_each(|_| self.item().map(drop))
-    }
-
-    /// The next element, key or member's value, and then the comma or colon after it.
-    fn item(&mut self) -> Option<&'a str> {
-        let value = self.value()?;
-        self.at += usize::from(matches!(self.peek(), Some(b',' | b':')));
-        Some(value)
-    }
-
-    #[inline]
-    fn value(&mut self) -> Option<&'a str> {
-        let start = self.peek().map(|_| self.at)?;
-        self.pass_value()?;
-        self.text.get(start..self.at)
-    }
-
-    #[inline]
-    fn pass_value(&mut self) -> Option<()> {
-        let bytes = self.text.as_bytes();
-        match self.take()? {
-            b'"' => return self.pass_string().map(drop),
-            b'}' | b']' => return None,
-            b'{' | b'[' => {}
-            _ => {
-                let is_part = |byte: &&u8| !matches!(byte, 0..=b' ' | b',' | b'}' | b']');
-                self.at += bytes[self.at..].iter().take_while(is_part).count();
-                return Some(());
-            }
-        }
-        let mut depth = 1_usize;
-        while depth > 0 {
-            self.at += 1;
-            match bytes.get(self.at - 1)? {
-                b'"' => drop(self.pass_string()?),
-                b'{' | b'[' => depth += 1,
-                b'}' | b']' => depth -= 1,
-                _ => {}
-            }
+        let from_end = || self.clone().items().count().checked_sub(index.unsigned_abs() as usize);
+        for _ in 0..usize::try_from(index).ok().or_else(from_end)? {
+            self.pass_item().filter(|mark| *mark == b',')?;
         }
         Some(())
     }
-
-    /// From just inside a string. Returns whether it has escapes.
-    #[inline]
-    fn pass_string(&mut self) -> Option<bool> {
-        let (bytes, mut has_escapes) = (self.text.as_bytes(), false);
-        loop {
-            self.at += quote_or_backslash(bytes.get(self.at..)?)? + 1;
-            if bytes[self.at - 1] == b'"' {
-                return Some(has_escapes);
-            }
-            (self.at, has_escapes) = (self.at + 1, true);
-        }
-    }
-}
-
-/// Most strings end within two words, which is sooner than a call of `memchr` gets going.
-#[inline]
-fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
-    const ONES: u128 = u128::MAX / 255;
-
-    if let Some(start) = bytes.first_chunk() {
-        // Its lowest set bit is in the first byte that equals `byte`.
-        let matching = |byte: u8| {
-            let difference = u128::from_le_bytes(*start) ^ (ONES * u128::from(byte));
-            difference.wrapping_sub(ONES) & !difference & (ONES << 7)
-        };
-        let found = matching(b'"') | matching(b'\\');
-        if found != 0 {
-            return Some(found.trailing_zeros() as usize / 8);
-        }
-    }
-    memchr::memchr2(b'"', b'\\', bytes)
 }
 
 #[cfg(test)]
