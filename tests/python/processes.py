@@ -150,6 +150,9 @@ class Annals(Process):
         assert status != 200, text
         return status, json.loads(text)["detail"]
 
+    def peak_megabytes(self):
+        return int(first_match(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.child.pid}/status"))) / 1000
+
     def analyses_running(self):
         return int(re.search(r"^annals_analyses_running (\d+)", self.send("/metrics")[1], re.MULTILINE)[1])
 

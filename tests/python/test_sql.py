@@ -93,6 +93,9 @@ def test_parameters_are_values_and_a_query_can_come_from_a_file(annals):
     query = "select position from events where time < $when and type = any($types) and data ? $key limit $n"
     assert annals.sql(query, {"when": "2027-01-03", "types": ["Placed", "T"], "key": "who", "n": 5}) == [(2,)]
     assert annals.run("sql", "select $a + 1 a, $b b", "-p", "a:=1", "-p", "b=1") == [{"a": 2, "b": "1"}]
+    assert (
+        "NAME:=100" in annals.attempt("sql", "select 1 from events where data->>'total' > $n", "-p", "n=9")[2]
+    )
     for encoding in ["utf-8", "utf-8-sig", "utf-16"]:
         saved = "-- Ünïcödé\r\nSELECT COUNT(*) AS N\r\nFROM Events;\r\n\r\n".encode(encoding)
         assert annals.attempt("sql", input=saved)[:2] == (0, '{"n":2}\n')
@@ -131,6 +134,19 @@ def test_what_is_wrong_or_would_be_is_refused_with_its_cause(annals, tmp_path):
         ("select sum(9000000000000000000 + position) from events", "too large for bigint"),
         ("select 1 from events order by data->'total'", "JSON has no order"),
         ("select 1 from events where data->'who' in ('me')", "->>"),
+        ("select data || '{}' from events", "does not merge"),
+        (
+            "select 1 from events where correlation not in (select causation from events) or revision = 0",
+            "EXISTS",
+        ),
+        ("select type from events except all select type from events", "leave out ALL"),
+        ("select stream similar to 'a%' from events", "use LIKE"),
+        ("select stream::varchar(3) from events", "with length"),
+        (
+            "select (select type from events b where b.stream = a.stream order by position limit 1) from events a",
+            "DISTINCT ON",
+        ),
+        ("explain verbose select 1 from events", "no option"),
         ("select to_char(time, 'YYYY') from events", "%Y"),
         ("select * from events, jsonb_array_elements(data)", "select list"),
         *(
@@ -169,6 +185,24 @@ def test_time_and_memory_are_limited_and_given_back():
             assert status == 503 and "8 MiB" in detail
         eventually(lambda: annals.analyses_running() == 0)
         assert annals.sql(sort.format(50_000)) == [(49_999,)]
+
+
+@pytest.mark.parametrize("condition", ["true", "a.position + b.position + c.position = 1"])
+def test_a_join_that_would_never_end_is_stopped(stocked, condition):
+    query = f"select count(*) from events a, events b, events c where {condition}"
+    assert stocked.sql_refusal(query, timeout="2s")[0] == 504
+    eventually(lambda: stocked.analyses_running() == 0)
+
+
+def test_large_events_do_not_make_large_batches(empty):
+    data = {"body": "x" * 100_000, "items": list(range(100))}
+    empty.append(*[{"stream": "doc-1", "data": data}] * 200)
+    query = """select sum(length(data->>'body')) from (select data, json_array_elements(data->'items') item from events)
+        where item::int < 1000"""
+    assert empty.sql("select count(*) from events where data ? 'body'") == [(200,)]
+    before = empty.peak_megabytes()
+    assert empty.sql(query) == [(2_000_000_000,)]
+    assert empty.peak_megabytes() < before + 250
 
 
 def test_closing_the_connection_cancels_a_query_and_appends_go_on_meanwhile(empty):

@@ -197,6 +197,24 @@ EXPRESSIONS = [
     "2.7::float::int",
     "'16777217'::float",
     "7 / 2",
+    "round(1 / 30000::numeric, 10)",
+    "round(100 * sum(n) / count(*)::numeric, 8) from (values (1), (0), (0)) t(n)",
+    "round('123456789012345678.5000000000'::numeric / '0.7'::numeric, 10)",
+    f"'x' || ({DATA} ->> 'n')::numeric",
+    *(
+        f"extract({part} from timestamp '{one} 21:20:05' - timestamp '2020-01-01')::int"
+        for part in ["day", "hour", "minute", "second"]
+        for one in ["2020-10-13", "2019-10-13"]
+    ),
+    "timestamptz '2024-05-31T20:00:00Z' at time zone 'Asia/Tokyo'",
+    "(timestamptz '2024-05-31T20:00:00Z' at time zone 'Asia/Tokyo') >= date '2024-06-01'",
+    *(f"timestamp '2024-{day} 02:30:00' at time zone 'Europe/Oslo'" for day in ["03-31", "06-01", "10-27"]),
+    "now() at time zone 'UTC' < '9999-12-31'",
+    "count(distinct t), count(distinct t::date) from (values (timestamp '2020-01-01 01:00:00'), (timestamp '2020-01-01 02:00:00')) v(t)",
+    "t::date, t::time, count(*) from (values (timestamp '2020-01-01 01:00:00')) v(t) group by 1, t::time order by t::date",
+    "array['a', 'b'] @> '{b}', array['a'] && '{b,c}'",
+    "count(*) from (values (1), (2), (null)) t(n) where n not in (select * from (values (1), (null)) u)",
+    "count(*) from (values (1), (2), (null)) t(n) where n in (select * from (values (1), (null)) u) or n = 7",
     "'9999-01-01T00:00:00+02:00'::timestamptz",
     "timestamp '2020-03-01' - timestamp '2020-01-01' > interval '1 month'",
     "timestamp '2020-01-01' - timestamp '2020-01-03' < interval '-1 day'",

@@ -9,7 +9,7 @@ import pytest
 from brokers import Webhook
 from processes import PATIENCE, Annals, MariaDb, Postgres, eventually
 from test_aggregates import ACCOUNT
-from test_sagas import PAY, SHIP
+from test_sagas import PAY, REFUND, SHIP
 
 CHECKOUT = f"""from: {{ categories: ['order'] }}, start: 'now', key: (event) => event.stream, starts: ['Placed'],
     on: {{ Placed: (saga) => {PAY} }},
@@ -76,17 +76,18 @@ def test_an_order_is_traced_across_two_outboxes_a_saga_and_a_sink():
             assert annals.run("trace", "sale/815") == events
 
             table = annals.printed("trace", "sale/815", "--format", "table")
-            print(table)
             start = table.index("WHAT")
             tree = [re.sub(r"(?<=\w)  +", " @ ", line[start:]) for line in table.splitlines()[1:]]
-            tree.remove("├─ message delivered @ sink news")
+            # A delivery's time is rough, so it may come anywhere among the first event's branches.
+            tree = [re.sub("^[├└]─", "+-", line) for line in tree]
+            tree.remove("+- message delivered @ sink news")
             assert tree == [
                 "Placed @ order-1, from /shop",
-                "├─ step pay of checkout, done @ Withdraw to account-7",
+                "+- step pay of checkout, done @ Withdraw to account-7",
                 "│  └─ Withdrew @ account-7",
                 "│     └─ step ship of checkout, done @ Ship to far",
                 "│        └─ Shipped @ parcel-1, from /warehouse",
-                "└─ Thanked @ mail-1, from /shop",
+                "+- Thanked @ mail-1, from /shop",
                 "saga checkout is completed @ order-1",
             ]
 
@@ -126,6 +127,26 @@ def test_a_transaction_that_is_named_after_its_first_event_includes_that(empty):
         ("Placed", 0, 1),
         ("Withdrew", 1, 0),
     ]
+    variants = empty.call("/v1/process")["variant_counts"]
+    assert [variant["activities"] for variant in variants] == [["Deposited"], ["Placed", "Withdrew"]]
+
+
+def test_an_undo_is_marked_and_has_its_outcome_though_its_cause_is_of_no_transaction(empty):
+    empty.apply("account.aggregate.js", ACCOUNT)
+    empty.command("account/7/Deposit", {"amount": 100})
+    empty.apply(
+        "checkout.saga.js",
+        f"""start: 'now', key: (event) => event.stream, starts: ['Placed'], steps: {{ pay: {{ {REFUND} }} }},
+        on: {{ Placed: (saga) => {PAY}, Cancelled: (saga) => saga.compensate() }}""",
+    )
+    empty.append({"stream": "order-1", "type": "Placed", "correlation": "c"})
+    empty.instance("checkout/order-1", holds=lambda it: it["steps"] and it["steps"][0]["status"] == "done")
+    empty.append({"stream": "order-1", "type": "Cancelled"})
+    empty.instance("checkout/order-1", "compensated")
+    _, withdrew, deposited = empty.run("trace", "c")
+    [undo] = withdrew["steps"]
+    assert undo["undoes"] and (deposited["step"], deposited["depth"]) == (undo["key"], 2)
+    assert "undo pay of checkout, done" in empty.printed("trace", "c", "--format", "table")
 
 
 def test_a_very_long_chain_is_cut_and_says_so(empty):

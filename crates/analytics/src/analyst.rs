@@ -1,12 +1,13 @@
 //! Runs analyses away from the threads that serve requests, and within limits.
 
 use std::num::NonZero;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout_at};
 
 use crate::AnalysisError;
 use crate::memory::Memory;
@@ -15,13 +16,15 @@ use crate::memory::Memory;
 const RUNNING: usize = 64;
 /// A query's syntax tree is walked by recursion. Only the pages that are used take memory.
 const STACK_BYTES: usize = 64 << 20;
+/// Planning and some joins never give way, and those must not hold up other analyses.
+const SPARE_THREADS: usize = 14;
 
 pub(crate) static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 
 static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread()
-        .worker_threads(*CORES)
+        .worker_threads(*CORES + SPARE_THREADS)
         .thread_name("annals-analyse")
         .thread_stack_size(STACK_BYTES)
         .on_thread_start(|| {
@@ -54,7 +57,33 @@ pub struct Analyst {
 /// A result that comes as it is made. Dropping it cancels the work.
 pub struct Pieces<T> {
     pieces: mpsc::Receiver<T>,
-    work: Option<Task<Result<(), AnalysisError>>>,
+    work: Option<Work>,
+}
+
+struct Work {
+    task: Task<Result<(), AnalysisError>>,
+    deadline: Arc<Deadline>,
+}
+
+struct Deadline {
+    at: Instant,
+    time: Duration,
+}
+
+/// For work that has to look by itself whether it should stop.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "sql"), expect(dead_code, reason = "only SQL has such work"))]
+pub(crate) struct Wanted(Weak<Deadline>);
+
+#[cfg(feature = "sql")]
+impl Wanted {
+    pub fn check(&self) -> Result<(), AnalysisError> {
+        match self.0.upgrade() {
+            Some(deadline) if Instant::now() < deadline.at => Ok(()),
+            // With none, nobody is there to be told.
+            deadline => Err(AnalysisError::TimedOut(deadline.map_or(Duration::ZERO, |it| it.time))),
+        }
+    }
 }
 
 /// A task on the analysts' threads, which ends when this is dropped.
@@ -76,19 +105,21 @@ impl Analyst {
     pub(crate) fn start<T, F>(
         &self,
         time: Option<Duration>,
-        work: impl FnOnce(mpsc::Sender<T>) -> F,
+        work: impl FnOnce(mpsc::Sender<T>, Wanted) -> F,
     ) -> Result<Pieces<T>, AnalysisError>
     where
         F: Future<Output = Result<(), AnalysisError>> + Send + 'static,
     {
         let turn = self.turns.clone().try_acquire_owned().map_err(|_| AnalysisError::Busy(RUNNING))?;
         let (time, (sender, pieces)) = (time.map_or(self.time, |time| time.min(self.time)), mpsc::channel(2));
-        let work = work(sender);
-        let work = Task::spawn(async move {
+        let at = Instant::now() + time;
+        let deadline = Arc::new(Deadline { at, time });
+        let work = work(sender, Wanted(Arc::downgrade(&deadline)));
+        let task = Task::spawn(async move {
             let _turn = turn;
-            tokio::time::timeout(time, work).await.unwrap_or(Err(AnalysisError::TimedOut(time)))
+            timeout_at(at, work).await.unwrap_or(Err(AnalysisError::TimedOut(time)))
         });
-        Ok(Pieces { pieces, work: Some(work) })
+        Ok(Pieces { pieces, work: Some(Work { task, deadline }) })
     }
 
     /// For a result that comes whole.
@@ -96,7 +127,7 @@ impl Analyst {
         &self,
         work: impl Future<Output = Result<T, AnalysisError>> + Send + 'static,
     ) -> Result<T, AnalysisError> {
-        let mut pieces = self.start(None, |sender| async move {
+        let mut pieces = self.start(None, |sender, _| async move {
             sender.send(work.await?).await.ok();
             Ok(())
         })?;
@@ -107,13 +138,15 @@ impl Analyst {
 impl<T> Pieces<T> {
     /// None once the result is whole. It is safe to give up waiting and ask again.
     pub async fn next(&mut self) -> Result<Option<T>, AnalysisError> {
-        if let Some(piece) = self.pieces.recv().await {
-            return Ok(Some(piece));
-        }
-        let Some(work) = &mut self.work else { return Ok(None) };
-        let outcome = work.join().await;
+        let Some(Work { task, deadline }) = &mut self.work else { return Ok(None) };
+        // The work's own timer cannot fire while it does not give way.
+        let outcome = match timeout_at(deadline.at, self.pieces.recv()).await {
+            Ok(Some(piece)) => return Ok(Some(piece)),
+            Ok(None) => task.join().await.flatten(),
+            Err(_) => Err(AnalysisError::TimedOut(deadline.time)),
+        };
         self.work = None;
-        outcome?.map(|()| None)
+        outcome.map(|()| None)
     }
 }
 

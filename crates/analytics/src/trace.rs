@@ -85,9 +85,10 @@ fn namesake(log: &Log, id: Uuid, before: Position) -> Result<Option<Event>, Read
 }
 
 impl Trace {
-    /// A link for each event. `commands` has, by id, the place of the event that each command was sent for.
-    pub fn links(&self, commands: &HashMap<Uuid, usize>) -> Vec<Link> {
-        let mut causes = self.causes(commands);
+    /// A link for each event. `known` has its cause where something other than its `causation` tells.
+    pub fn links(&self, known: &[Option<usize>]) -> Vec<Link> {
+        let mut causes: Vec<_> =
+            known.iter().zip(self.causes()).map(|(known, named)| known.or(named)).collect();
         let depths = untangle(&mut causes);
         let link = |(place, (cause, depth)): (usize, (Option<usize>, usize))| {
             let since = |other: usize| self.events[place].time().duration_since(self.events[other].time());
@@ -97,7 +98,7 @@ impl Trace {
         causes.into_iter().zip(depths).enumerate().map(link).collect()
     }
 
-    fn causes(&self, commands: &HashMap<Uuid, usize>) -> Vec<Option<usize>> {
+    fn causes(&self) -> Vec<Option<usize>> {
         // Backwards, so that the earliest of those with one id is kept.
         let places = || self.events.iter().enumerate().rev();
         let by_id: HashMap<_, _> = places().map(|(place, event)| (event.id(), place)).collect();
@@ -107,7 +108,7 @@ impl Trace {
             let named = event.causation()?;
             // The id of a message that a sink's handler has made starts with its event's.
             let id = named.split('.').next().and_then(|id| Uuid::try_parse(id).ok());
-            id.and_then(|id| by_id.get(&id).or(commands.get(&id))).or(by_message.get(named)).copied()
+            id.and_then(|id| by_id.get(&id)).or(by_message.get(named)).copied()
         };
         self.events.iter().map(cause).collect()
     }

@@ -7,11 +7,10 @@ use annals_analytics::process::{Edge, Process};
 use annals_analytics::spell_wait;
 use anyhow::{Result, ensure};
 use http::Method;
-use jiff::Timestamp;
 use serde_json::json;
 
 use crate::output::{self, Format};
-use crate::read::parse_time;
+use crate::read::Kinds;
 use crate::{client, file};
 
 const TABLE_EDGES: usize = 20;
@@ -44,21 +43,8 @@ enum Output {
     Examples:\n  annals process --category order\n  annals process --since 2027-01-01 --to map.svg"
 )]
 pub struct Args {
-    /// Events of the streams named CATEGORY-...; may be repeated [default: all]
-    #[arg(long = "category", value_name = "CATEGORY")]
-    categories: Vec<String>,
-    /// Only events of this type; may be repeated
-    #[arg(long = "type", value_name = "TYPE")]
-    types: Vec<String>,
-    /// Only events with this tag; if repeated, with all of them
-    #[arg(long = "tag", value_name = "TAG")]
-    tags: Vec<String>,
-    /// Only events that happened at or after this time; a time with no zone is UTC
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    since: Option<Timestamp>,
-    /// Only events that happened before this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    until: Option<Timestamp>,
+    #[command(flatten)]
+    kinds: Kinds,
     /// What makes a case [default: correlation]
     #[arg(long, value_parser = ["correlation", "stream"], ignore_case = true)]
     case: Option<String>,
@@ -87,13 +73,8 @@ pub fn run(args: Args) -> Result<()> {
         "--to draws a map, so its file must end in .svg; --format picks what is printed"
     );
 
-    let lists = [("category", &args.categories), ("type", &args.types), ("tag", &args.tags)];
-    let lists =
-        lists.into_iter().flat_map(|(key, values)| values.iter().map(move |it| (key, Some(it.clone()))));
     let variants = args.variants.or((output == Output::Table).then_some(TABLE_VARIANTS));
-    let query = client::query(lists.chain([
-        ("since", args.since.map(|time| time.to_string())),
-        ("until", args.until.map(|time| time.to_string())),
+    let query = client::query(args.kinds.parameters().into_iter().chain([
         ("case", args.case.map(|case| case.to_lowercase())),
         ("variants", variants.map(|count| count.to_string())),
         ("paths", args.paths.filter(|_| output == Output::Svg).map(|count| count.to_string())),

@@ -53,15 +53,8 @@ pub struct Selection {
     /// Events of this stream; may be repeated
     #[arg(long = "stream", value_name = "STREAM")]
     streams: Vec<String>,
-    /// Events of the streams named CATEGORY-...; may be repeated
-    #[arg(long = "category", value_name = "CATEGORY")]
-    categories: Vec<String>,
-    /// Only events of this type; may be repeated
-    #[arg(long = "type", value_name = "TYPE")]
-    types: Vec<String>,
-    /// Only events with this tag; if repeated, with all of them
-    #[arg(long = "tag", value_name = "TAG")]
-    tags: Vec<String>,
+    #[command(flatten)]
+    kinds: Kinds,
     /// Only events with this correlation id
     #[arg(long, value_name = "ID")]
     correlation: Option<String>,
@@ -77,12 +70,6 @@ pub struct Selection {
     /// Only events that had been recorded by this time; a time with no zone is UTC
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     as_of: Option<Timestamp>,
-    /// Only events that happened at or after this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    since: Option<Timestamp>,
-    /// Only events that happened before this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    until: Option<Timestamp>,
     /// Include the streams whose names start with $
     #[arg(long)]
     system: bool,
@@ -91,37 +78,65 @@ pub struct Selection {
     hidden: bool,
 }
 
+/// The part of a selection that `annals process` has too.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Kinds {
+    /// Events of the streams named CATEGORY-...; may be repeated
+    #[arg(long = "category", value_name = "CATEGORY")]
+    categories: Vec<String>,
+    /// Only events of this type; may be repeated
+    #[arg(long = "type", value_name = "TYPE")]
+    types: Vec<String>,
+    /// Only events with this tag; if repeated, with all of them
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// Only events that happened at or after this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    since: Option<Timestamp>,
+    /// Only events that happened before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<Timestamp>,
+}
+
 pub fn parse_time(text: &str) -> Result<Timestamp, annals_tables::TimeError> {
     annals_tables::parse_time(text, &TimeZone::UTC)
 }
 
+type Parameter = (&'static str, Option<String>);
+
+fn each<T: ToString>(key: &'static str, values: impl IntoIterator<Item = T>) -> Vec<Parameter> {
+    values.into_iter().map(|value| (key, Some(value.to_string()))).collect()
+}
+
+impl Kinds {
+    pub fn parameters(&self) -> Vec<Parameter> {
+        let Self { categories, types, tags, since, until } = self;
+        [
+            each("category", categories),
+            each("type", types),
+            each("tag", tags),
+            each("since", since),
+            each("until", until),
+        ]
+        .concat()
+    }
+}
+
 impl Selection {
     pub fn query(&self) -> String {
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        let mut add = |key: &str, values: &mut dyn Iterator<Item = String>| {
-            query.extend_pairs(values.map(|value| (key, value)));
-        };
-        let texts = [
-            ("stream", &*self.streams),
-            ("category", &self.categories),
-            ("type", &self.types),
-            ("tag", &self.tags),
-            ("correlation", self.correlation.as_slice()),
-            ("after", self.after.as_slice()),
+        let parameters = [
+            each("stream", &self.streams),
+            self.kinds.parameters(),
+            each("correlation", &self.correlation),
+            each("after", &self.after),
+            each("before", self.before),
+            each("limit", self.limit),
+            each("as_of", self.as_of),
+            each("system", self.system.then_some(true)),
+            each("hidden", self.hidden.then_some(true)),
         ];
-        for (key, values) in texts {
-            add(key, &mut values.iter().cloned());
-        }
-        for (key, number) in [("before", self.before), ("limit", self.limit)] {
-            add(key, &mut number.iter().map(u64::to_string));
-        }
-        for (key, time) in [("as_of", self.as_of), ("since", self.since), ("until", self.until)] {
-            add(key, &mut time.iter().map(Timestamp::to_string));
-        }
-        for (key, is_set) in [("system", self.system), ("hidden", self.hidden)] {
-            add(key, &mut is_set.then(|| "true".to_owned()).into_iter());
-        }
-        query.finish()
+        client::query(parameters.concat())
     }
 }
 

@@ -75,6 +75,7 @@ struct Delivery {
 struct Step {
     saga: String,
     name: String,
+    undoes: bool,
     key: String,
     command: String,
     to: String,
@@ -160,9 +161,12 @@ fn tree(events: &[Event]) -> Vec<Line> {
             let what = with_error(format!("message {status}{tries}"), error);
             lines.push(Line::new(*time, time.map(|time| since(time).max(0.0)), what, format!("sink {sink}")));
         }
-        for Step { saga, name, key, command, to, status, sent, error } in &event.steps {
+        for Step { saga, name, undoes, key, command, to, status, sent, error } in &event.steps {
             of_step.insert(key, lines.len());
-            let what = with_error(format!("step {name} of {saga}, {status}"), error);
+            let what = with_error(
+                format!("{} {name} of {saga}, {status}", if *undoes { "undo" } else { "step" }),
+                error,
+            );
             lines.push(Line::new(Some(*sent), Some(since(*sent)), what, format!("{command} to {to}")));
         }
         lines[own].below = (own + 1..lines.len()).collect();

@@ -127,13 +127,11 @@ impl<'js> Script<'js> {
         if stored_type.starts_with('$') {
             return self.handle_deletion(sandbox, db, event);
         }
-        let is_upcast = self.upcasters.takes(stored_type);
-        if !is_upcast && self.handler(stored_type).is_none() {
+        if !self.upcasters.takes(stored_type) && self.handler(stored_type).is_none() {
             return Ok(());
         }
-        let object = sandbox.enter(event)?;
-        let upcast = is_upcast.then(|| self.upcasters.apply(sandbox, &object, stored_type)).transpose()?;
-        match self.handler(upcast.as_deref().unwrap_or(stored_type)) {
+        let (object, event_type) = self.upcasters.enter(sandbox, event)?;
+        match self.handler(&event_type) {
             Some(handler) => sandbox.call(limits::CALL_TIME, handler, (db.clone(), object)).map(drop),
             None => Ok(()),
         }

@@ -58,7 +58,7 @@ fn assemble(trace: Trace, correlation: &str, sinks: &[Sink], sagas: &[Saga]) -> 
     // A step can be for an event of another transaction. It then goes under the last event that came before it.
     let cause = |step: &TracedStep| {
         let named = step.cause.and_then(|id| by_id.get(&id).copied());
-        named.or_else(|| events.iter().rposition(|event| event.recorded() <= step.sent)).unwrap_or(0)
+        named.or_else(|| events.iter().rposition(|event| event.recorded() < step.sent)).unwrap_or(0)
     };
     let steps = instances.iter_mut().flat_map(|instance| std::mem::take(&mut instance.steps));
     let steps: Vec<_> = steps.map(|step| (cause(&step), step)).collect();
@@ -68,13 +68,17 @@ fn assemble(trace: Trace, correlation: &str, sinks: &[Sink], sagas: &[Saga]) -> 
         .flat_map(|(_, step)| step.positions.clone().map(|position| (position, step.key)))
         .collect();
 
-    let traced = |(event, link): (&Event, Link)| {
+    let step_of = |event: &Event| {
         let named = event.causation().and_then(|id| Uuid::try_parse(id).ok());
-        let step = outcomes.get(&event.position().0).copied().or(named);
-        let step = step.filter(|key| link.cause.is_some() && commands.get(key) == link.cause.as_ref());
+        outcomes.get(&event.position().0).copied().or(named).filter(|key| commands.contains_key(key))
+    };
+    let causes: Vec<_> = events.iter().map(|event| Some(commands[&step_of(event)?])).collect();
+    let traced = |(event, link): (&Event, Link)| {
+        // Its link is cut if the causes form a ring.
+        let step = step_of(event).filter(|_| link.cause.is_some());
         TracedEvent { event: event.clone(), link, step, deliveries: Vec::new(), steps: Vec::new() }
     };
-    let mut traced: Vec<_> = events.iter().zip(trace.links(&commands)).map(traced).collect();
+    let mut traced: Vec<_> = events.iter().zip(trace.links(&causes)).map(traced).collect();
     for (cause, step) in steps {
         traced[cause].steps.push(step);
     }

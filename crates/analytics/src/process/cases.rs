@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use annals_store::Timestamp;
+use annals_store::{Event, Timestamp, Uuid};
+use foldhash::HashMap;
 
 use super::names::Names;
 use crate::AnalysisError;
@@ -41,6 +42,7 @@ struct Share {
     activities: Names,
     /// Each with the number of its stretch.
     pages: Vec<(u64, Vec<Seen>)>,
+    has_uncorrelated: bool,
     held: Held,
 }
 
@@ -61,28 +63,65 @@ impl Cases {
     }
 }
 
+/// What makes an event's case.
+struct Rule {
+    by_stream: bool,
+    /// Correlation ids that are UUIDs, as they are spelt. A transaction is often named after the id of its first
+    /// event, which then has no correlation id of its own.
+    namesakes: HashMap<Uuid, Box<[u8]>>,
+}
+
+impl Rule {
+    #[inline]
+    fn case_of<'a>(&'a self, event: &'a Event) -> &'a [u8] {
+        let named = || self.namesakes.get(&event.id()).map(|name| &**name);
+        event.correlation_bytes().filter(|_| !self.by_stream).or_else(named).unwrap_or(event.stream_bytes())
+    }
+}
+
 pub(super) async fn gather(
     scan: &Scan,
     by_stream: bool,
     memory: &Arc<Memory>,
 ) -> Result<Cases, AnalysisError> {
-    let start = |part| Task::spawn(read(scan.part(part), by_stream, Held::new(memory.clone())));
-    let mut shares = Vec::new();
-    for mut task in (0..scan.parts).map(start).collect::<Vec<_>>() {
-        shares.push(task.join().await??);
+    let read_all = async |namesakes| {
+        let rule = Arc::new(Rule { by_stream, namesakes });
+        let start = |part| Task::spawn(read(scan.part(part), rule.clone(), Held::new(memory.clone())));
+        let mut shares = Vec::new();
+        for mut task in (0..scan.parts).map(start).collect::<Vec<_>>() {
+            shares.push(task.join().await??);
+        }
+        Ok::<_, AnalysisError>(shares)
+    };
+    let mut shares = read_all(HashMap::default()).await?;
+    // Reading again in this one case is cheaper than keeping every event's id.
+    if !by_stream && shares.iter().any(|share| share.has_uncorrelated) {
+        let names = shares.iter().flat_map(|share| share.cases.each());
+        let namesakes: HashMap<_, _> =
+            names.filter_map(|name| Some((Uuid::try_parse_ascii(name).ok()?, name.into()))).collect();
+        if !namesakes.is_empty() {
+            shares.clear();
+            shares = read_all(namesakes).await?;
+        }
     }
     Ok(tokio::task::block_in_place(|| sort(shares)))
 }
 
-async fn read(mut part: Part, by_stream: bool, held: Held) -> Result<Share, AnalysisError> {
-    let mut share = Share { cases: Names::default(), activities: Names::default(), pages: Vec::new(), held };
+async fn read(mut part: Part, rule: Arc<Rule>, held: Held) -> Result<Share, AnalysisError> {
+    let mut share = Share {
+        cases: Names::default(),
+        activities: Names::default(),
+        pages: Vec::new(),
+        has_uncorrelated: false,
+        held,
+    };
     while let Some(Page { stretch, events }) = part.next().await? {
-        let Share { cases, activities, pages, held } = &mut share;
+        let Share { cases, activities, pages, has_uncorrelated, held } = &mut share;
+        *has_uncorrelated |= events.iter().any(|event| event.correlation_bytes().is_none());
         let names_before = cases.bytes + activities.bytes;
         let seen = events.iter().map(|event| Seen {
             step: Step::new(event.time(), activities.number(event.event_type_bytes())),
-            case: cases
-                .number(event.correlation_bytes().filter(|_| !by_stream).unwrap_or(event.stream_bytes())),
+            case: cases.number(rule.case_of(event)),
         });
         pages.push((stretch, seen.collect()));
         held.grow(events.len() * EVENT_BYTES + cases.bytes + activities.bytes - names_before)?;

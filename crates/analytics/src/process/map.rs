@@ -61,6 +61,7 @@ pub(super) fn draw(process: &Process, wanted: Option<usize>) -> String {
         svg.arrow(curve, class(path), path.count as f64 / paths[0].count as f64, &hint(path));
     }
 
+    let shown = nodes.iter().filter(|(place, _)| matches!(place, Place::Activity(_))).count();
     let activities: HashMap<_, _> = process.activity_counts.iter().map(|it| (&*it.activity, it)).collect();
     for (place, node) in nodes {
         let (middle, size) = (graph.pos(node).center(), graph.pos(node).size(false));
@@ -74,7 +75,7 @@ pub(super) fn draw(process: &Process, wanted: Option<usize>) -> String {
             }
         }
     }
-    svg.finish(&caption(process, &paths))
+    svg.finish(&caption(process, &paths, shown))
 }
 
 fn element(place: Place) -> Element {
@@ -106,7 +107,7 @@ fn hint(path: &Path) -> String {
     )
 }
 
-fn caption(process: &Process, paths: &[Path]) -> Vec<String> {
+fn caption(process: &Process, paths: &[Path], activities: usize) -> Vec<String> {
     let Some(durations) = process.durations else { return vec!["There are no such events".to_owned()] };
     let [cases, events, variants] = [process.cases, process.events, process.variants].map(grouped);
     let shown: Vec<_> = paths.iter().filter_map(|path| path.edge).collect();
@@ -118,11 +119,12 @@ fn caption(process: &Process, paths: &[Path]) -> Vec<String> {
             spell_wait(durations.median_seconds)
         ),
         format!(
-            "Paths shown: {} of {}, with {share}% of all steps. Each has its count and mean wait.",
+            "Shown: {activities} of {} activities and {} of {} paths, with {share}% of all steps.",
+            process.activities,
             shown.len(),
             grouped(process.edges.len() as u64)
         ),
-        "The numbered red paths are the bottlenecks, by total wait.".to_owned(),
+        "Each path has its count and mean wait. The red ones have the longest total waits.".to_owned(),
     ]
 }
 

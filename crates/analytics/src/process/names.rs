@@ -31,6 +31,11 @@ impl Names {
         self.numbers.len()
     }
 
+    /// In no order.
+    pub fn each(&self) -> impl Iterator<Item = &[u8]> {
+        self.numbers.keys().map(|name| &**name)
+    }
+
     /// Takes in the names of `other`, and returns the number that each of its own has here.
     pub fn absorb(&mut self, other: Self) -> Vec<u32> {
         if self.numbers.is_empty() {

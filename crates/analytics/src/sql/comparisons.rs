@@ -1,11 +1,12 @@
-//! Comparing text with numbers, and JSON with anything.
+//! Comparing text with numbers and times, and JSON with anything.
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, cast};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast};
 
+use super::{json, parameters};
 use crate::columns::is_json;
 
 /// The fields of its operands, if it compares them with each other.
@@ -34,42 +35,49 @@ pub(super) fn rewrite(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
     if texts > 1 && fields.iter().any(|field| is_json(field)) {
         return plan_err!("JSON cannot be compared with text or JSON; take its text with ->>, or use @>");
     }
-    if texts == 0 || !fields.iter().any(|field| field.data_type().is_integer()) {
-        return Ok(None);
+    if is_ordering(expr) && has_text_parameter_for_number(expr)? {
+        let remedy = "pass it as a number, as in --param NAME:=100, or write $NAME::text";
+        return plan_err!("a parameter is a number given as text, in which 9 comes after 10; {remedy}");
     }
-    // DataFusion would cast the text to an integer, and so fail at 40.5.
-    let as_number =
-        |operand: Expr| match operand.get_type(schema)? == DataType::Utf8 && operand.as_literal().is_none() {
-            true => Ok(Transformed::yes(cast(operand, DataType::Decimal128(38, 12)))),
-            false => Ok(Transformed::no(operand)),
-        };
-    Ok(Some(expr.clone().map_children(as_number)?.data))
+    let Some(other) = fields
+        .iter()
+        .map(|field| field.data_type())
+        .find(|it| texts > 0 && (it.is_integer() || it.is_temporal()))
+    else {
+        return Ok(None);
+    };
+    let convert = |operand: Expr| {
+        Ok(match other {
+            _ if operand.get_type(schema)? != DataType::Utf8 => Transformed::no(operand),
+            // DataFusion would read it as nanoseconds, which end in the year 2262.
+            DataType::Timestamp(..) => Transformed::yes(cast(operand, other.clone())),
+            // It would read it as an integer, and so fail at 40.5.
+            _ if other.is_integer() && !operand.column_refs().is_empty() => {
+                Transformed::yes(cast(operand, DataType::Decimal128(38, 12)))
+            }
+            _ => Transformed::no(operand),
+        })
+    };
+    Ok(Some(expr.clone().map_children(convert)?.data))
 }
 
-/// JSON is kept as text, in which 10 comes before 9.
-pub(super) fn check_json_is_not_ordered(plan: &LogicalPlan) -> Result<()> {
-    plan.apply_with_subqueries(|node| {
-        let [input] = node.inputs()[..] else { return Ok(TreeNodeRecursion::Continue) };
-        let check = |expr: &Expr| match expr.to_field(input.schema()).is_ok_and(|(_, field)| is_json(&field))
-        {
-            true => plan_err!("JSON has no order; take its text with ->>, and cast that if it is a number"),
-            false => Ok(()),
-        };
-        if let LogicalPlan::Sort(sort) = node {
-            sort.expr.iter().try_for_each(|key| check(&key.expr))?;
+fn is_ordering(expr: &Expr) -> bool {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+
+    matches!(expr, Expr::Between(_) | Expr::BinaryExpr(BinaryExpr { op: Lt | LtEq | Gt | GtEq, .. }))
+}
+
+/// Whether it compares a field of JSON with such a parameter.
+fn has_text_parameter_for_number(expr: &Expr) -> Result<bool> {
+    let (mut has_field, mut has_number) = (false, false);
+    expr.apply_children(|operand| {
+        if let Expr::ScalarFunction(call) = operand {
+            let text = call.args.first().and_then(|first| first.as_literal()?.try_as_str()?);
+            has_field |= call.name() == json::GET_TEXT.name();
+            has_number |=
+                call.name() == parameters::DECLARE && text.is_some_and(|text| text.parse::<f64>().is_ok());
         }
-        node.apply_expressions(|expr| {
-            expr.apply(|expr| {
-                let (name, arguments, keys) = match expr {
-                    Expr::AggregateFunction(it) => (it.func.name(), &it.params.args, &it.params.order_by),
-                    Expr::WindowFunction(it) => (it.fun.name(), &it.params.args, &it.params.order_by),
-                    _ => return Ok(TreeNodeRecursion::Continue),
-                };
-                let compared = arguments.iter().filter(|_| ["min", "max"].contains(&name));
-                compared.chain(keys.iter().map(|key| &key.expr)).try_for_each(check)?;
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
-    })
-    .map(drop)
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(has_field && has_number)
 }

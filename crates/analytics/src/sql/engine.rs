@@ -24,19 +24,18 @@ use datafusion::sql::sqlparser::ast;
 use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_pg_catalog::setup_pg_catalog;
 
+use super::batches::Batches;
 use super::function::Rewrite;
 use super::table::{EVENTS, Events};
 use super::{
-    Parameters, Query, Statement, comparisons, dialect, errors, json, numbers, order, parameters, sizes,
-    syntax, times,
+    Parameters, Query, Statement, casts, comparisons, dialect, errors, json, numbers, order, parameters,
+    refusals, sizes, stopping, syntax, times,
 };
-use crate::analyst::CORES;
+use crate::analyst::{CORES, Wanted};
 use crate::memory::Memory;
 use crate::{AnalysisError, Log};
 
 const CATALOGUE: &str = "annals";
-/// A batch of large events is not counted against the memory limit, so it has few rows.
-const BATCH_ROWS: usize = 2048;
 
 /// What all queries share.
 static COMMON: LazyLock<SessionState> = LazyLock::new(|| common().expect("the setup is fixed"));
@@ -52,12 +51,13 @@ fn common() -> Result<SessionState> {
         .with_default_catalog_and_schema(CATALOGUE, "public")
         .with_information_schema(true)
         .with_target_partitions(*CORES)
-        .with_batch_size(BATCH_ROWS)
         // A scan is parallel by itself, where that pays.
         .with_round_robin_repartition(false);
     let options = config.options_mut();
     options.sql_parser.dialect = Dialect::PostgreSQL;
     options.sql_parser.map_string_types_to_utf8view = false;
+    // It would take the length and cut nothing.
+    options.sql_parser.support_varchar_with_length = false;
     options.execution.time_zone = Some("UTC".to_owned());
     options.explain.physical_plan_only = true;
     options.execution.sort_spill_reservation_bytes = 0;
@@ -76,18 +76,25 @@ fn common() -> Result<SessionState> {
         // This runs once the types are final.
         .with_analyzer_rule(Arc::new(ApplyFunctionRewrites::new(vec![
             Rewrite::shared("numbers", numbers::rewrite),
+            Rewrite::shared("casts", casts::rewrite),
             Rewrite::shared("times", times::rewrite),
             Rewrite::shared("sizes", sizes::rewrite),
         ])));
     let planners = builder.expr_planners().get_or_insert_default();
     planners.splice(..0, [Arc::new(json::Operators) as _, Arc::new(numbers::CheckedSums) as _]);
     let mut state = builder.build();
+    state.register_function_rewrite(Rewrite::shared("casts", casts::unlabel))?;
     state.register_function_rewrite(Rewrite::shared("comparisons", comparisons::rewrite))?;
     state.register_function_rewrite(Rewrite::shared("literals", numbers::exact_literals))?;
+    state.register_function_rewrite(Rewrite::shared("quotients", numbers::exact_quotients))?;
     for name in sizes::UNBOUNDED_FUNCTIONS {
         state.deregister_udf(name)?;
     }
-    for function in json::functions().into_iter().chain(dialect::functions()) {
+    for function in json::functions()
+        .into_iter()
+        .chain(dialect::functions())
+        .chain([casts::label(), times::at_time_zone()])
+    {
         state.register_udf(function)?;
     }
     Ok(state)
@@ -130,7 +137,20 @@ impl Engine {
         Ok(types)
     }
 
-    pub async fn plan(&self, query: &Query) -> Result<Arc<dyn ExecutionPlan>, AnalysisError> {
+    /// `rows` is the most that a batch has.
+    pub fn batches(&mut self, rows: usize) -> Arc<Batches> {
+        let batches = Arc::new(Batches::new(rows));
+        let config = self.state.config().clone().with_batch_size(rows).with_extension(batches.clone());
+        *self.state.config_mut() = config;
+        batches
+    }
+
+    /// With no `wanted`, the plan is not for running.
+    pub async fn plan(
+        &self,
+        query: &Query,
+        wanted: Option<Wanted>,
+    ) -> Result<Arc<dyn ExecutionPlan>, AnalysisError> {
         let mut syntax = query.statement.syntax().clone();
         let types = query.parameters.iter().map(|(name, value)| (name.clone(), value.data_type())).collect();
         if let [name, ..] = &parameters::declare(&mut syntax, &types)[..] {
@@ -140,7 +160,11 @@ impl Engine {
         let physical = async {
             let values = ParamValues::from(query.parameters.clone());
             let plan = if types.is_empty() { plan } else { plan.replace_params_with_values(&values)? };
-            self.state.create_physical_plan(&plan).await
+            let plan =
+                wanted.into_iter().try_fold(self.state.optimize(&plan)?, stopping::watch_conditions)?;
+            stopping::make_joins_yield(
+                self.state.query_planner().create_physical_plan(&plan, &self.state).await?,
+            )
         };
         physical.await.map_err(|error| self.failure(error))
     }
@@ -154,7 +178,7 @@ impl Engine {
         let options =
             SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         options.verify_plan(&plan).map_err(|_| AnalysisError::NotAQuery)?;
-        comparisons::check_json_is_not_ordered(&plan).map_err(|error| self.failure(error))?;
+        refusals::check_plan(&plan).map_err(|error| self.failure(error))?;
         Ok(plan)
     }
 }

@@ -19,6 +19,12 @@ const REMEDIES: [(&str, &str); 5] = [
     ("Arithmetic overflow", "cast one side to bigint or numeric"),
     ("table 'annals.public.", "the one table is events"),
 ];
+/// How DataFusion fails at the subqueries that it cannot turn into joins.
+const CORRELATED: [&str; 3] = [
+    "does not support logical expression ScalarSubquery",
+    "expression OuterReferenceColumn",
+    "Correlated scalar subquery",
+];
 const CAST_IT: &str = "->> gives text, so cast it, as in (data->>'total')::numeric";
 
 pub(super) fn translate(error: &DataFusionError, memory_limit: usize) -> AnalysisError {
@@ -26,7 +32,19 @@ pub(super) fn translate(error: &DataFusionError, memory_limit: usize) -> Analysi
     if let Some(error) = causes.find_map(|cause| cause.downcast_ref::<ReadError>()) {
         return error.clone().into();
     }
+    let message = error.to_string();
+    if CORRELATED.iter().any(|words| message.contains(words)) {
+        let remedy = "use a join, a window or DISTINCT ON; unnest goes in a select list";
+        return AnalysisError::Invalid(format!(
+            "a subquery cannot use the row around it in this way; {remedy}"
+        ));
+    }
     match error.find_root() {
+        DataFusionError::External(error)
+            if let Some(AnalysisError::TimedOut(time)) = error.downcast_ref() =>
+        {
+            AnalysisError::TimedOut(*time)
+        }
         DataFusionError::ResourcesExhausted(_) => AnalysisError::OutOfMemory(memory_limit),
         DataFusionError::Collection(errors) if !errors.is_empty() => translate(&errors[0], memory_limit),
         DataFusionError::ArrowError(error, _) => AnalysisError::Value(helpful(&error.to_string())),

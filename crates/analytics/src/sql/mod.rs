@@ -1,8 +1,10 @@
 //! Read-only SQL over one table, `events`, on DataFusion.
 //!
 //! Queries are written as for PostgreSQL. Where DataFusion would silently give another answer than PostgreSQL,
-//! `dialect`, `comparisons`, `numbers` and `times` put that right or refuse the query.
+//! `dialect`, `comparisons`, `casts`, `numbers` and `times` put that right, or `refusals` refuses the query.
 
+mod batches;
+mod casts;
 mod comparisons;
 mod dialect;
 mod engine;
@@ -14,9 +16,11 @@ mod numbers;
 mod order;
 mod output;
 mod parameters;
+mod refusals;
 mod shape;
 mod sizes;
 mod source;
+mod stopping;
 mod syntax;
 mod table;
 mod times;
@@ -102,7 +106,7 @@ impl Analyst {
     pub async fn columns(&self, log: Log, query: Query) -> Result<SchemaRef, AnalysisError> {
         let memory = self.memory.clone();
         self.finish(async move {
-            let plan = Engine::new(log, memory).plan(&query).await?;
+            let plan = Engine::new(log, memory).plan(&query, None).await?;
             Ok(Shape::new(&query.statement, &plan.schema()).columns)
         })
         .await
@@ -116,17 +120,28 @@ impl Analyst {
         mut encoder: E,
     ) -> Result<Pieces<E::Piece>, AnalysisError> {
         let memory = self.memory.clone();
-        self.start(query.timeout, |pieces| async move {
-            let engine = Engine::new(log, memory);
-            let plan = engine.plan(&query).await?;
-            let (shape, failed) =
-                (Shape::new(&query.statement, &plan.schema()), |error| engine.failure(error));
-            let mut batches = engine.task().and_then(|task| execute_stream(plan, task)).map_err(failed)?;
-            pieces.send(encoder.start(&shape.columns)?).await.ok();
-            while let Some(batch) = batches.try_next().await.map_err(failed)? {
+        self.start(query.timeout, |pieces, wanted| async move {
+            let (mut engine, mut rows, mut shape) = (Engine::new(log, memory), batches::USUAL_ROWS, None);
+            let (shape, mut next, mut batches) = loop {
+                let sizes = engine.batches(rows);
+                let plan = engine.plan(&query, Some(wanted.clone())).await?;
+                if shape.is_none() {
+                    let shape = shape.insert(Shape::new(&query.statement, &plan.schema()));
+                    pieces.send(encoder.start(&shape.columns)?).await.ok();
+                }
+                let started = sizes.note_plan(&plan).and_then(|()| execute_stream(plan, engine.task()?));
+                let mut batches = started.map_err(|error| engine.failure(error))?;
+                let first = batches.try_next().await;
+                match sizes.settle() {
+                    Some(fewer) => rows = fewer,
+                    None => break (shape.expect("it has been made"), first, batches),
+                }
+            };
+            while let Some(batch) = next.map_err(|error| engine.failure(error))? {
                 for rows in shape.fit(&batch)? {
                     pieces.send(encoder.rows(&rows)?).await.ok();
                 }
+                next = batches.try_next().await;
             }
             pieces.send(encoder.end()?).await.ok();
             Ok(())

@@ -14,6 +14,9 @@ use super::Parameters;
 use super::syntax::call;
 use crate::AnalysisError;
 
+/// The function that gives a parameter its type.
+pub(super) const DECLARE: &str = "arrow_cast";
+
 /// Takes a list for `$1`, `$2` and so on, or an object for `$name`.
 pub fn from_json(given: Json) -> Result<Parameters, AnalysisError> {
     let named: Vec<_> = match given {
@@ -60,7 +63,7 @@ pub(super) fn declare(statement: &mut Statement, types: &Parameters<DataType>) -
             Some((_, Some(DataType::Null))) | None => {}
             Some((_, Some(declared))) => {
                 let declared = Expr::value(Value::SingleQuotedString(declared.to_string()));
-                *expr = call("arrow_cast", [expr.clone(), declared]);
+                *expr = call(DECLARE, [expr.clone(), declared]);
             }
             Some((name, None)) => others.push(name.to_owned()),
         }

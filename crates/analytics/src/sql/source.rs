@@ -20,6 +20,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, Partitioning};
 use futures_util::stream::try_unfold;
 
+use super::batches::Batches;
 use crate::columns::Columns;
 use crate::scan::{Bounds, Page, Scan};
 
@@ -53,17 +54,22 @@ impl Condition {
 }
 
 impl DataSource for Source {
-    fn open(&self, part: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let start = (self.clone(), self.scan.part(part), self.limit.unwrap_or(usize::MAX));
-        let batches = try_unfold(start, |(source, mut part, wanted)| async move {
+    fn open(&self, part: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let sizes = task.session_config().get_extension::<Batches>().expect("each query is given one");
+        let start = (self.clone(), sizes, self.scan.part(part), self.limit.unwrap_or(usize::MAX));
+        let batches = try_unfold(start, |(source, sizes, mut part, wanted)| async move {
             while wanted > 0
                 && let Some(Page { mut events, .. }) =
                     part.next().await.map_err(|error| DataFusionError::External(error.into()))?
             {
                 source.conditions.iter().try_for_each(|condition| condition.apply(&mut events))?;
                 events.truncate(wanted);
+                sizes.note_events(&events)?;
                 if !events.is_empty() {
-                    return Ok(Some((source.columns.of(&events), (source, part, wanted - events.len()))));
+                    return Ok(Some((
+                        source.columns.of(&events),
+                        (source, sizes, part, wanted - events.len()),
+                    )));
                 }
             }
             Ok(None)

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, Expr, Ident, ObjectName, Query, SelectItem, SetExpr, Statement, TableFactor,
+    CastKind, DataType, Expr, Ident, ObjectName, Query, SelectItem, SetExpr, Statement, TableFactor, Value,
     VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
@@ -14,8 +14,8 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 use foldhash::HashSet;
 
-use super::json;
 use super::table::EVENTS;
+use super::{casts, json, refusals, times};
 use crate::AnalysisError;
 
 /// The longest text of a query.
@@ -69,7 +69,13 @@ pub(super) fn parse(text: &str) -> Result<Vec<Statement>, AnalysisError> {
 
 pub(super) fn check_is_query(statement: &Statement) -> Result<(), AnalysisError> {
     match statement {
-        Statement::Explain { statement, options: None, .. } => check_is_query(statement),
+        Statement::Explain { statement, options: None, verbose: false, format: None, .. } => {
+            check_is_query(statement)
+        }
+        // They show estimates, which count events that the user may not read.
+        Statement::Explain { .. } => {
+            Err(AnalysisError::Invalid("EXPLAIN takes no option but ANALYZE".into()))
+        }
         Statement::Query(_)
         | Statement::ExplainTable { .. }
         | Statement::ShowTables { .. }
@@ -117,7 +123,8 @@ impl VisitorMut for Adapter {
         if !self.is_of_catalogue {
             name_columns(&mut query.body);
         }
-        ControlFlow::Continue(())
+        refusals::of_body(&query.body)
+            .map_or(ControlFlow::Continue(()), |cause| ControlFlow::Break(cause.into()))
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<String> {
@@ -145,7 +152,26 @@ impl VisitorMut for Adapter {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<String> {
         self.depth -= 1;
-        let Expr::Function(function) = &*expr else { return ControlFlow::Continue(()) };
+        let function = match &*expr {
+            Expr::Function(function) => function,
+            Expr::AtTimeZone { timestamp, time_zone } => {
+                *expr = call(times::AT_TIME_ZONE, [*timestamp.clone(), *time_zone.clone()]);
+                return ControlFlow::Continue(());
+            }
+            Expr::Cast { expr: value, data_type, .. }
+                if !self.is_of_catalogue && !matches!(**value, Expr::Value(_)) =>
+            {
+                *expr = call(
+                    casts::LABEL,
+                    [expr.clone(), Expr::value(Value::SingleQuotedString(data_type.to_string()))],
+                );
+                return ControlFlow::Continue(());
+            }
+            other => {
+                return refusals::of_expression(other)
+                    .map_or(ControlFlow::Continue(()), |cause| ControlFlow::Break(cause.into()));
+            }
+        };
         let name = function.name.to_string().to_lowercase();
         if gives_rows(&function.name) {
             let rows = call("unnest", [expr.clone()]);

@@ -31,6 +31,8 @@ pub struct TracedStep {
     saga: String,
     instance: String,
     name: String,
+    /// It undoes the earlier step of that name.
+    undoes: bool,
     /// Its idempotency key, and the id of its message.
     pub key: Uuid,
     command: String,
@@ -65,12 +67,13 @@ pub(super) fn find(
         let is_own = head.correlation.as_deref() == Some(correlation);
         let belongs = |step: &Step| is_own || step.cause.is_some_and(|cause| causes.contains(&cause));
         let steps = steps.into_iter().enumerate().filter(|(_, step)| belongs(step)).map(|(place, step)| {
-            let Step { name, order, status, sent, cause, settled, reply, error, .. } = step;
+            let Step { name, order, status, sent, cause, settled, reply, error, undoes, .. } = step;
             let (key, stream) = (ids.command(id, place), order.aggregate.zip(order.id));
             TracedStep {
                 saga: spec.name.clone(),
                 instance: head.key.clone(),
                 name,
+                undoes: undoes.is_some(),
                 key,
                 command: order.command,
                 to: stream.map(|(name, id)| stream_of(&name, &id)).or(order.connection).unwrap_or_default(),

@@ -1,4 +1,5 @@
-//! PostgreSQL's operators and functions on JSON. A value stays the text that was stored, so numbers keep their digits.
+//! PostgreSQL's operators and functions on JSON, some of which lists share.
+//! A value stays the text that was stored, so numbers keep their digits.
 
 mod marks;
 mod text;
@@ -10,9 +11,10 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, ListBuilder, StringArray, StringBuilder,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{DFSchema, ScalarValue, exec_datafusion_err};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
+use datafusion::functions_nested::expr_fn::{array_has_all, array_has_any};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -20,7 +22,7 @@ use serde_json::Value;
 
 use self::text::Step;
 use super::function::{Argument, field, function};
-use crate::columns::json_field;
+use crate::columns::{self, json_field};
 
 /// Each gives a list here, which `syntax` turns into rows.
 pub(super) const ROW_FUNCTIONS: [&str; 3] =
@@ -29,15 +31,13 @@ pub(super) const ROW_FUNCTIONS: [&str; 3] =
 static GET: LazyLock<ScalarUDF> = LazyLock::new(|| {
     function("json_get", None, |_| json_field(""), |it, rows| get(it, rows, |value| Some(value.into())))
 });
-static GET_TEXT: LazyLock<ScalarUDF> = LazyLock::new(|| {
+pub(super) static GET_TEXT: LazyLock<ScalarUDF> = LazyLock::new(|| {
     function("json_get_text", None, |_| field(DataType::Utf8), |it, rows| get(it, rows, text::unquoted))
 });
 
 pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
-    fn list(of: Field) -> Field {
-        field(DataType::List(of.with_name("item").into()))
-    }
-
+    let of_each =
+        |name, body| function(name, Some(1), |_| field(DataType::new_list(DataType::Utf8, true)), body);
     let functions = [
         function(
             "json_typeof",
@@ -54,36 +54,15 @@ pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
                 Ok(Arc::new(it[0].texts()?.iter().map(|json| length(json?)).collect::<Int64Array>()))
             },
         ),
-        function(
-            ROW_FUNCTIONS[0],
-            Some(1),
-            |_| list(json_field("")),
-            |it, _| {
-                lists(&it[0], json_field(""), |json| {
-                    Some(text::elements(json)?.map(|it| Some(it.into())).collect())
-                })
-            },
-        ),
-        function(
-            ROW_FUNCTIONS[1],
-            Some(1),
-            |_| list(field(DataType::Utf8)),
-            |it, _| {
-                lists(&it[0], field(DataType::Utf8), |json| {
-                    Some(text::elements(json)?.map(text::unquoted).collect())
-                })
-            },
-        ),
-        function(
-            ROW_FUNCTIONS[2],
-            Some(1),
-            |_| list(field(DataType::Utf8)),
-            |it, _| {
-                lists(&it[0], field(DataType::Utf8), |json| {
-                    Some(text::keys(json)?.map(text::unquoted).collect())
-                })
-            },
-        ),
+        of_each(ROW_FUNCTIONS[0], |it, _| {
+            lists(&it[0], |json| Some(text::elements(json)?.map(|it| Some(it.into())).collect()))
+        }),
+        of_each(ROW_FUNCTIONS[1], |it, _| {
+            lists(&it[0], |json| Some(text::elements(json)?.map(text::unquoted).collect()))
+        }),
+        of_each(ROW_FUNCTIONS[2], |it, _| {
+            lists(&it[0], |json| Some(text::keys(json)?.map(text::unquoted).collect()))
+        }),
     ];
     let with_alias = |function: ScalarUDF| {
         // This is done once.
@@ -99,6 +78,7 @@ pub(super) struct Operators;
 impl ExprPlanner for Operators {
     fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         let is_on_text = || expr.left.get_type(schema).is_ok_and(|it| it == DataType::Utf8);
+        let is_json = |side: &Expr| side.to_field(schema).is_ok_and(|(_, field)| columns::is_json(&field));
         let test = |name, body| function(name, Some(2), |_| field(DataType::Boolean), body);
         Ok(PlannerResult::Planned(match expr.op {
             BinaryOperator::Arrow => GET.call(path(expr.left, expr.right)),
@@ -109,6 +89,11 @@ impl ExprPlanner for Operators {
             BinaryOperator::AtArrow if is_on_text() => {
                 test("json_contains", contains).call(vec![expr.left, expr.right])
             }
+            BinaryOperator::StringConcat if is_json(&expr.left) || is_json(&expr.right) => {
+                return plan_err!("|| does not merge JSON; to join texts, take them with ->> or ::text");
+            }
+            BinaryOperator::AtArrow => array_has_all(expr.left, list_literal(expr.right)),
+            BinaryOperator::PGOverlap => array_has_any(expr.left, list_literal(expr.right)),
             _ => return Ok(PlannerResult::Original(expr)),
         }))
     }
@@ -253,12 +238,8 @@ fn type_of(json: &str) -> Option<&'static str> {
     })
 }
 
-fn lists(
-    json: &Argument,
-    of: Field,
-    items: impl Fn(&str) -> Option<Vec<Option<Cow<str>>>>,
-) -> Result<ArrayRef> {
-    let mut lists = ListBuilder::new(StringBuilder::new()).with_field(of.with_name("item"));
+fn lists(json: &Argument, items: impl Fn(&str) -> Option<Vec<Option<Cow<str>>>>) -> Result<ArrayRef> {
+    let mut lists = ListBuilder::new(StringBuilder::new());
     json.texts()?.iter().for_each(|json| lists.append_value(json.and_then(&items).unwrap_or_default()));
     Ok(Arc::new(lists.finish()))
 }
