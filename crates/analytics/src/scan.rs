@@ -14,6 +14,8 @@ use crate::analyst::CORES;
 /// Fewer events than this are not worth another core.
 const PART_EVENTS: u64 = 20_000;
 const STRETCHES_PER_PART: u64 = 32;
+/// After this many, other analyses get a turn and this one can be cancelled. Each such stop wakes an idle thread.
+const TURN_PAGES: u64 = 64;
 
 /// Which events to read.
 #[derive(Clone, Debug)]
@@ -41,6 +43,7 @@ pub(crate) struct Part {
     scan: Scan,
     stretches: std::vec::IntoIter<(u64, Range<u64>)>,
     reading: Option<(u64, Reader)>,
+    pages: u64,
 }
 
 pub(crate) struct Page {
@@ -68,15 +71,19 @@ impl Scan {
             (number, edge(n)..edge(n + 1))
         };
         let stretches: Vec<_> = (part as u64..count).step_by(self.parts).map(stretch).collect();
-        Part { scan: self.clone(), stretches: stretches.into_iter(), reading: None }
+        Part { scan: self.clone(), stretches: stretches.into_iter(), reading: None, pages: 0 }
     }
 }
 
 impl Part {
     /// A page may be empty.
     pub async fn next(&mut self) -> Result<Option<Page>, ReadError> {
-        // This is where other analyses get their turn, and where this one can be cancelled.
-        tokio::task::yield_now().await;
+        // A low priority alone would still let this thread finish its slice of some milliseconds before an append.
+        std::thread::yield_now();
+        self.pages += 1;
+        if self.pages.is_multiple_of(TURN_PAGES) {
+            tokio::task::yield_now().await;
+        }
         loop {
             if let Some((stretch, reader)) = &mut self.reading
                 && let Some(events) = reader.next_page()?

@@ -67,6 +67,12 @@ pub(super) fn unquoted(value: &str) -> Option<Cow<'_, str>> {
     Some(serde_json::from_str::<String>(value).map_or(content.into(), Into::into))
 }
 
+/// Keys are too short for a call of `memcmp` to pay.
+#[inline(always)]
+fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && one.iter().zip(other).all(|(one, other)| one == other)
+}
+
 // Inlined, a cursor stays in registers.
 impl<'a> Cursor<'a> {
     #[inline(always)]
@@ -113,7 +119,7 @@ impl<'a> Cursor<'a> {
                 false => {
                     let key = &self.text.as_bytes()[start..self.at - 1];
                     key.len() >= wanted.len() + 2
-                        && matches!(key.trim_ascii(), [_, name @ .., _] if name == wanted.as_bytes())
+                        && matches!(key.trim_ascii(), [_, name @ .., _] if is_same(name, wanted.as_bytes()))
                 }
             };
             if is_it {
