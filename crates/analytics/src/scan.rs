@@ -16,6 +16,8 @@ const PART_EVENTS: u64 = 20_000;
 const STRETCHES_PER_PART: u64 = 32;
 /// After this many, other analyses get a turn and this one can be cancelled. Each such stop wakes an idle thread.
 const TURN_PAGES: u64 = 64;
+/// This many are read without giving way, which on a busy core would make a look-up several times slower.
+const LOOK_UP_PAGES: u64 = 4;
 
 /// Which events to read.
 #[derive(Clone, Debug)]
@@ -78,9 +80,11 @@ impl Scan {
 impl Part {
     /// A page may be empty.
     pub async fn next(&mut self) -> Result<Option<Page>, ReadError> {
-        // A low priority alone would still let this thread finish its slice of some milliseconds before an append.
-        std::thread::yield_now();
         self.pages += 1;
+        // A low priority alone would still let this thread finish its slice of some milliseconds before an append.
+        if self.pages > LOOK_UP_PAGES {
+            std::thread::yield_now();
+        }
         if self.pages.is_multiple_of(TURN_PAGES) {
             tokio::task::yield_now().await;
         }
