@@ -110,7 +110,10 @@ async fn measure_log(args: &Args, title: &str, events: u64, goal: Goal) -> Resul
             MAP => {
                 let map = http.text("/v1/process?category=order&format=svg".into(), None).await?;
                 row.record(name, steps.len() as f64 / started.elapsed().as_secs_f64());
-                ensure!(map.contains(&format!(" of {} paths", expected.len())), "the map has the wrong paths");
+                ensure!(
+                    map.contains(&format!(" of {} paths", expected.len())),
+                    "the map has the wrong paths"
+                );
                 continue;
             }
             _ => peer::run(peer::python(args, "mining.py").arg(&file).arg(if name == PM4PY {
